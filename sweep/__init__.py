@@ -3,10 +3,46 @@
 Importing this package imports neither torch nor MLflow.
 """
 
-from sweep.api import measure, run
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from sweep.api import explain, measure, run
 from sweep.errors import SweepError
 from sweep.results.collection import Results, load
 from sweep.results.result import Result
 from sweep.results.stats import Stats
 
-__all__ = ["Result", "Results", "Stats", "SweepError", "load", "measure", "run"]
+if TYPE_CHECKING:
+    from sweep.profiling.decorator import ProfileStats, profile, summarize
+    from sweep.profiling.lines import LineProfiler
+    from sweep.profiling.recorder import Recorder
+
+__all__ = [
+    "LineProfiler",
+    "ProfileStats",
+    "Recorder",
+    "Result",
+    "Results",
+    "Stats",
+    "SweepError",
+    "explain",
+    "load",
+    "measure",
+    "profile",
+    "run",
+    "summarize",
+]
+
+_NEED_TORCH = {
+    "LineProfiler": "lines",
+    "ProfileStats": "decorator",
+    "Recorder": "recorder",
+    "profile": "decorator",
+    "summarize": "decorator",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _NEED_TORCH:
+        raise AttributeError(f"module 'sweep' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"sweep.profiling.{_NEED_TORCH[name]}"), name)

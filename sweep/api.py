@@ -1,5 +1,6 @@
-"""`sweep.measure` and `sweep.run`. Each imports what it needs only when it is called."""
+"""The functions at the top of the package. Each imports what it needs only when it is called."""
 
+import inspect
 import os
 import warnings
 from collections.abc import Callable, Sequence
@@ -11,6 +12,8 @@ from sweep.results.result import Result
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
+
+    from sweep.analysis.explanation import Explanation
 
 
 def measure(
@@ -36,22 +39,34 @@ def measure(
     Under "backward" and "train", `loss(output, labels)` is the loss, or else a generic one.
     The module is left with its weights, buffers, mode and gradients as they were.
     """
+    return _in_process(**locals())
+
+
+def explain(model: "nn.Module", inputs: Any, **options: Any) -> "Explanation":
+    """Measure a module as `measure` does, with the same options, and split the step by module."""
+    given = inspect.signature(measure).bind(model, inputs, **{"repeats": 3} | options)
+    given.apply_defaults()
+    found: list[Explanation] = []
+    result = _in_process(**given.arguments, explained=found.append)
+    if not found:
+        raise SweepError(f"It ran out of memory ({result.reason}). Use a smaller input.")
+    return found[0]
+
+
+def _in_process(model: Any, inputs: Any, explained: Any = None, **given: Any) -> Result:
     from sweep.config.schema import Model, Settings
     from sweep.config.validation import validated
     from sweep.execution.in_process import measure_module
 
-    settings = validated(
-        Settings,
-        {
-            "task": {"name": task, "optimizer": optimizer, "optimizer_args": optimizer_args or {}},
-            "hardware": {"precision": precision, "threads": threads, "tf32": tf32},
-            "warmup": warmup,
-            "repeats": repeats,
-            "seed": seed,
-        },
-    )
+    def some(*names: str) -> dict[str, Any]:
+        return {name: given[name] for name in names}
+
+    task = {"name": given["task"], "optimizer_args": given["optimizer_args"] or {}}
+    parts = {"task": task | some("optimizer"), "hardware": some("precision", "threads", "tf32")}
+    settings = validated(Settings, parts | some("warmup", "repeats", "seed"))
+    config = validated(Model, some("layerdrop"))
     return measure_module(
-        model, inputs, labels, loss, validated(Model, {"layerdrop": layerdrop}), settings
+        model, inputs, given["labels"], given["loss"], config, settings, explained
     )
 
 
@@ -64,7 +79,8 @@ def run(
     raises SweepError before any point runs. A point that fails is a result with that status.
     """
     from sweep.config.grid import build_grid
-    from sweep.execution.coordinator import Listener, run_grid
+    from sweep.execution.coordinator import run_grid
+    from sweep.execution.listener import Listener
 
     if isinstance(overrides, str):
         raise SweepError(f"sweep.run takes a list of overrides. Use {overrides.split()!r}.")

@@ -18,9 +18,11 @@ for name in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME"):
 
 
 @pytest.fixture(autouse=True)
-def in_empty_folder(tmp_path, monkeypatch):
+def in_empty_folder(tmp_path, tmp_path_factory, monkeypatch):
     """Each test works in a folder of its own, and forgets the modules that it wrote there."""
     monkeypatch.chdir(tmp_path)
+    # Or a test would wait for the cores while a real sweep runs on this machine.
+    monkeypatch.setenv("SWEEP_LEASE_DIR", str(tmp_path_factory.getbasetemp() / "leases"))
     monkeypatch.setattr(sys, "path", list(sys.path))
     before = set(sys.modules)
     yield

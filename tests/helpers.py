@@ -1,8 +1,10 @@
 """Ways to run the product that many tests share."""
 
 import socket
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -42,20 +44,12 @@ def loaded(*overrides):
     return model, Feed(chosen, model)
 
 
-class _NoChannel:
-    def send(self, kind, **content):
-        pass
-
-    def receive(self):
-        return {"kind": "continue"}
-
-
 def measured(*overrides, status="ok"):
     """A worker's measurement, made in this process to save starting one."""
-    from sweep.execution.worker import PointRun
+    from sweep.execution.point_run import PointRun
 
     chosen = point(*overrides)
-    result = PointRun(chosen, _NoChannel()).run()
+    result = PointRun(chosen).run()
     assert result.status == status, result.reason
     return replace(result, config=chosen.plain())
 
@@ -63,3 +57,10 @@ def measured(*overrides, status="ok"):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]
+
+
+def mlflow_runs(store="outputs/mlflow.db"):
+    """Each live run's name and status, read without MLflow."""
+    with closing(sqlite3.connect(store)) as database:
+        query = "select name, status from runs where lifecycle_stage = 'active'"
+        return sorted(database.execute(query))

@@ -39,3 +39,11 @@ def show_time(seconds: float) -> str:
 def show_memory(size: float) -> str:
     unit = memory_unit([size])
     return f"{show(size, unit)} {unit[0]}"
+
+
+def show_count(count: float | None) -> str:
+    """As in 12.3 G. Nothing for None."""
+    if count is None or count < 1000:
+        return "" if count is None else f"{count:.0f}"
+    unit = _fitting([count], [(p, 1000.0**n) for n, p in reversed([*enumerate("kMGTP", 1)])])
+    return f"{show(count, unit)} {unit[0]}"

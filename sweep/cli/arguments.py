@@ -1,9 +1,13 @@
 """The argument parser that the commands share."""
 
 import argparse
-from typing import NoReturn
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
 
 from sweep.errors import SweepError
+
+if TYPE_CHECKING:
+    from sweep.tracking.store import Store
 
 
 class Parser(argparse.ArgumentParser):
@@ -24,3 +28,15 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise SweepError(f"{message}. See `{self.prog} --help`.")
+
+
+def store_of(overrides: list[str], config_dir: str | None) -> "Store":
+    """The MLflow store that a sweep with these overrides would write to."""
+    from sweep.config.grid import build_grid
+    from sweep.tracking.store import Store
+
+    point = build_grid(overrides, multirun=True, config_dir=config_dir).shared
+    store = Store.of(point.tracking, Path(point.output_dir).expanduser().absolute())
+    if store is None:
+        raise SweepError("tracking=none has no store. Leave it out.")
+    return store

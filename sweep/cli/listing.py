@@ -5,7 +5,7 @@ from pathlib import Path
 from sweep.cli.arguments import Parser
 from sweep.config.paths import CONF_DIR
 
-_GROUPS = ("model", "data", "hardware", "task", "tracking", "experiment")
+_GROUPS = ("model", "data", "hardware", "task", "tracking", "experiment", "hydra/launcher")
 
 
 def main(arguments: list[str]) -> int:

@@ -1,5 +1,6 @@
 """Picks the command, and turns its errors into a message and an exit code."""
 
+import contextlib
 import gc
 import importlib
 import os
@@ -10,7 +11,9 @@ from typing import NoReturn
 from sweep.errors import SweepError
 from sweep.results.redact import redact
 
-COMMANDS = {"list": "sweep.cli.listing", "ui": "sweep.cli.ui"}
+COMMANDS = {"list": "sweep.cli.listing"} | {
+    name: f"sweep.cli.{name}" for name in ("ui", "sync", "doctor", "explain")
+}
 
 BAD_INPUT = 2
 INTERRUPTED = 130
@@ -42,7 +45,8 @@ def run(arguments: list[str]) -> int:
         print(f"Error: {redact(str(error))}", file=sys.stderr)
         return BAD_INPUT
     except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
+        with contextlib.suppress(OSError):  # After SIGHUP, there may be no terminal.
+            print("Interrupted.", file=sys.stderr)
         return INTERRUPTED
     except BrokenPipeError:  # as in `sweep list | head -1`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -26,6 +26,8 @@ def parts(results: Results, grid: Grid) -> Iterator[str | Table]:
     if conditions := _conditions(results):
         yield conditions
     yield _main_table(results, grid.x)
+    if any(result.rank_peak_memory_bytes for result in results):
+        yield _rank_table(results, grid.x)
     factors = _privacy_table(results)
     if any(result.time_parts_s for result in results) and factors is None:
         yield _parts_table(results, grid.x)
@@ -40,6 +42,11 @@ def parts(results: Results, grid: Grid) -> Iterator[str | Table]:
 
 def point_name(place: Place | None) -> str:
     return f"{place.name} {place.x}={place.x_value}" if place else ""
+
+
+def cause(reason: str) -> str:
+    """A reason without the sizes that differ from one point to the next."""
+    return re.sub(r"(?<!signal )(?<!code )\b\d[\d.,]*", "#", reason)
 
 
 def stages(plan: dict[str, Any]) -> str:
@@ -123,6 +130,17 @@ def _parts_table(results: Results, x: str) -> Table:
     return _table(["curve"], [x, *titles], rows)
 
 
+def _rank_table(results: Results, x: str) -> Table:
+    peaks = [result.rank_peak_memory_bytes or {} for result in results]
+    ranks, unit = max(peaks, key=len), memory_unit(p for each in peaks for p in each.values())
+    rows = [
+        [*_place(result), *(show(each.get(rank), unit) for rank in ranks)]
+        for result, each in zip(results, peaks, strict=True)
+        if each
+    ]
+    return _table(["curve"], [x, *(f"rank {rank}\n({unit[0]})" for rank in ranks)], rows)
+
+
 def _sample_tables(results: Results) -> Iterator[str | Table]:
     for result in results:
         if result.time_s:
@@ -178,6 +196,7 @@ def _remarks(results: Results) -> str:
             for remark in read(result):
                 # A noisy machine would otherwise give a line a point, alike but for a figure.
                 kind = re.sub(r"[\d.]+%", "", remark) if title == "Warning" else remark
+                kind = cause(remark) if title == "No figures" else kind
                 about.setdefault(kind, []).append((point_name(result.curve), remark))
         for (name, remark), *others in about.values():
             same = all(other == remark for _, other in others)

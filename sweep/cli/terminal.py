@@ -1,5 +1,6 @@
 """Shows a sweep as it runs, on stderr, and its summary, on stdout."""
 
+import contextlib
 import os
 import shlex
 import sys
@@ -13,7 +14,7 @@ from rich.text import Text
 from sweep.analysis.units import show_memory, show_time
 from sweep.cli import summary
 from sweep.config.grid import Grid
-from sweep.execution.coordinator import Listener
+from sweep.execution.listener import Listener
 from sweep.results.collection import Results
 from sweep.results.redact import redact
 from sweep.results.result import Place, Result
@@ -27,7 +28,11 @@ class Terminal(Listener):
         # Drawn only when told to: a refreshing thread would run beside the timed passes.
         self._live = Live(console=self._log, auto_refresh=False, transient=True)
         self._point = ""
-        self._reasons: set[str | None] = set()
+        self._causes: set[str] = set()
+        self._seen: dict[Path, bool] = {}
+        """Whether each point was measured by this run, and not by an earlier one."""
+        self._homes: dict[Place | None, Path] = {}
+        self._conclusions: list[str] = []
 
     def __enter__(self) -> "Terminal":
         if self._log.is_terminal:
@@ -41,31 +46,49 @@ class Terminal(Listener):
     def notice(self, message: str) -> None:
         self._say(f"Warning: {message}", "yellow")
 
+    def remark(self, message: str) -> None:
+        self._say(message, "dim")
+
+    def concluded(self, message: str) -> None:
+        self._conclusions.append(message)
+
+    def kept(self, result: Result, folder: Path) -> None:
+        self._seen.setdefault(folder, False)
+        self._homes[result.curve] = folder
+
+    def home(self, result: Result) -> Path:
+        return self._homes[result.curve]
+
     def checked(self, plans: list[dict[str, Any]]) -> None:
         for line in dict.fromkeys(map(summary.stages, plans)):
             self._say(line, "dim")
 
     def started(self, place: Place) -> None:
-        self._point = f"[{place.index + 1}/{len(self._grid.entries)}] {summary.point_name(place)}"
+        self._point = self._title(place)
         self._status(f"{self._point}: building")
 
     def progress(self, stage: str, number: int, total: int | None) -> None:
         self._status(f"{self._point}: {stage} {number}{f'/{total}' if total else ''}")
 
     def measured(self, result: Result, folder: Path) -> None:
-        if result.time_s:
-            peak = result.peak_memory_bytes
-            figures = [show_time(result.time_s.mean), *([show_memory(peak.max)] if peak else [])]
-            self._say(f"{self._point}: {', '.join(figures)}")
+        assert result.curve
+        self._seen[folder] = True
+        self._homes[result.curve] = folder
+        title = self._title(result.curve)
+        if result.time_rounds_s:
+            title += f", after round {result.time_rounds_s.n} of {self._grid.shared.rounds}"
+        if result.status == "ok":
+            figures = [show_time(result.time_s.mean)] if result.time_s else []
+            figures += [show_memory(result.peak_bytes)] if result.peak_bytes else []
+            self._say(f"{title}: {', '.join(figures)}")
             return
-        detail = (
-            "For the same reason as above." if result.reason in self._reasons else result.reason
-        )
-        self._reasons.add(result.reason)
-        if result.status == "error" and (folder / "worker.log").exists():
-            detail = f"{detail} See {_near(folder / 'worker.log')}"
-        colour = "red" if result.status == "error" else "yellow"
-        self._say(f"{self._point}: {result.status}. {detail}", colour)
+        cause = summary.cause(result.reason or "")
+        detail = "For the same reason as above." if cause in self._causes else result.reason
+        self._causes.add(cause)
+        if result.failed and (folder / "worker.log").exists():
+            detail = f"{detail} See {near(folder / 'worker.log')}"
+        colour = "red" if result.failed else "yellow"
+        self._say(f"{title}: {result.status}. {detail}", colour)
 
     def ended(self, results: Results, tracked: Store | None) -> None:
         self._live.stop()
@@ -77,8 +100,14 @@ class Terminal(Listener):
             else:
                 # A table that is wider than the terminal wraps, rather than lose digits.
                 Console(file=sys.stdout, width=10_000).print(part)
+        if kept := sum(not new for new in self._seen.values()):
+            self._conclusions.append(f"{kept} of these points had been measured already.")
+        if not self._grid.search and (left := self._unfinished(results)):
+            self._conclusions.append(f"Points not yet measured: {left}. Go on with resume=true.")
+        if self._conclusions:
+            out.print(Text("\n" + "\n".join(self._conclusions)), soft_wrap=True)
         assert results.path
-        out.print(Text(f"\nResults: {_near(results.path)}"), soft_wrap=True)
+        out.print(Text(f"\nResults: {near(results.path)}"), soft_wrap=True)
         if tracked:
             own = [
                 a
@@ -88,18 +117,26 @@ class Terminal(Listener):
             command = shlex.join(["python", "-m", "sweep", "ui", *redact(own)])
             out.print(Text(f"MLflow:  {command}"), soft_wrap=True)
 
+    def _unfinished(self, results: Results) -> int:
+        return len(self._grid.entries) - sum(not result.awaits_rounds for result in results)
+
+    def _title(self, place: Place) -> str:
+        total = "" if self._grid.search else f"/{len(self._grid.entries)}"
+        return f"[{place.index + 1}{total}] {summary.point_name(place)}"
+
     def _status(self, text: str) -> None:
         if self._live.is_started:
             self._live.update(Text(text, "dim", no_wrap=True, overflow="ellipsis"), refresh=True)
 
     def _say(self, text: str, style: str = "") -> None:
-        self._log.print(Text(text, style), soft_wrap=True)
+        with contextlib.suppress(OSError):  # A terminal that has gone must not stop the sweep.
+            self._log.print(Text(text, style), soft_wrap=True)
 
 
 def _console(stream: TextIO) -> Console:
     return Console(file=stream, highlight=False, markup=False, emoji=False)
 
 
-def _near(path: Path) -> str:
+def near(path: Path) -> str:
     """Relative to the working directory, if it is below it."""
     return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)

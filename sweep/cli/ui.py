@@ -1,9 +1,8 @@
 """`sweep ui`: the MLflow UI on the store that sweeps write to."""
 
 import contextlib
-from pathlib import Path
 
-from sweep.cli.arguments import Parser
+from sweep.cli.arguments import Parser, store_of
 from sweep.errors import SweepError
 
 
@@ -13,14 +12,9 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--port", type=int, help="by default 5000, or any free one")
     options = parser.parse_intermixed_args(arguments)
 
-    from sweep.config.grid import build_grid
-    from sweep.tracking.store import Store
     from sweep.tracking.ui import curves_page, serving
 
-    point = build_grid(options.overrides, multirun=True, config_dir=options.config_dir).shared
-    store = Store.of(point.tracking, Path(point.output_dir).expanduser().absolute())
-    if store is None:
-        raise SweepError("tracking=none has no store to show. Leave it out.")
+    store = store_of(options.overrides, options.config_dir)
     page = curves_page(store)
     if store.is_server:
         print(f"The curves are at {str(store).rstrip('/')}{page}")

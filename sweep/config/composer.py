@@ -1,12 +1,14 @@
-"""Hydra's composition of the groups. All use of Hydra's internals is here and in overrides.py.
+"""Hydra's composition of the groups.
 
 Hydra's compose API would do, but it keeps global state, which a caller's own Hydra app needs.
 """
 
 import copy
 import os
+import re
 import warnings
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +21,12 @@ from hydra.types import RunMode
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from sweep.config.overrides import Axis
 from sweep.config.paths import CONF_DIR
 from sweep.errors import SweepError, one_line, suggest
 
 GROUPS = ("experiment", "model", "data", "hardware", "task", "tracking")
+_EXTRAS = ("joblib", "submitit", "ray", "optuna")
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,9 @@ class Composition:
     preset_axes: list[str]
     """An experiment's `hydra.sweeper.params`, as overrides."""
     multirun: bool
+    launcher: dict[str, Any] | None
+    sweeper: dict[str, Any] | None
+    """The configs of Hydra's plugins, or None for its basic ones."""
 
 
 class Composer:
@@ -48,16 +55,25 @@ class Composer:
                 )
             search_path.prepend("command-line", f"file://{folder}")
         self.loader = ConfigLoaderImpl(search_path)
+        self._engines: list[str] = []
         self._cache: dict[tuple[tuple[str, str], ...], Composition] = {}
 
     def options(self, group: str) -> list[str]:
         return self.loader.get_group_options(group)
 
+    def use_engines(self, axes: list[Axis]) -> None:
+        """Take overrides of `hydra/launcher`, `hydra/sweeper` and their keys."""
+        for axis in axes:
+            if "/" in axis.key:
+                _need_extra(str(axis.values[0]))
+                self._option(axis.key, axis.values[0])
+        self._engines = [axis.typed for axis in axes]
+
     def compose(self, choices: dict[str, Any]) -> Composition:
         """The config for one choice from each of some groups. Each is composed only once."""
         key = tuple((g, self._option(g, choices[g])) for g in GROUPS if choices.get(g) is not None)
         if key not in self._cache:
-            self._cache[key] = self._compose([f"{group}='{name}'" for group, name in key])
+            self._cache[key] = self._compose([f"{g}='{name}'" for g, name in key] + self._engines)
         return copy.deepcopy(self._cache[key])
 
     def _option(self, group: str, typed: object) -> str:
@@ -80,8 +96,11 @@ class Composer:
                 return self._compose([f"+{o}" if o.startswith("data=") else o for o in overrides])
             cause = e.__cause__ if e.__cause__ and not str(e) else e
             said = one_line(cause).partition(" Config search")[0].rstrip(".")
+            if missing := re.search(r"(?:find|load) 'hydra/\w+/(\w+)'", said):
+                _need_extra(missing[1])
+            what = "override" if "hydra." in said else "YAML file"
             raise SweepError(
-                f"Cannot compose {' '.join(overrides)}: {said}. Correct that YAML file."
+                f"Cannot compose {' '.join(overrides)}: {said}. Correct that {what}."
             ) from None
         hydra = config.hydra
         values: Any = OmegaConf.to_container(
@@ -92,6 +111,23 @@ class Composer:
             model_choice=hydra.runtime.choices["model"],
             preset_axes=[f"{key}={value}" for key, value in (hydra.sweeper.params or {}).items()],
             multirun=hydra.mode == RunMode.MULTIRUN,
+            launcher=_plugin(hydra.launcher),
+            sweeper=_plugin(hydra.sweeper),
+        )
+
+
+def _plugin(node: Any) -> Any:
+    return None if node._target_.startswith("hydra.") else OmegaConf.to_container(node)
+
+
+def _need_extra(name: str) -> None:
+    extra = name.partition("_")[0]
+    kind = "sweeper" if extra == "optuna" else "launcher"
+    plugin = f"hydra_plugins.hydra_{extra}_{kind}"
+    if extra in _EXTRAS and not (find_spec("hydra_plugins") and find_spec(plugin)):
+        raise SweepError(
+            f"Hydra's {extra} {kind} is not installed. "
+            f"In sweep's folder, run: pip install '.[{extra}]'"
         )
 
 

@@ -5,21 +5,29 @@ import json
 import math
 import os
 import re
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from sweep.config.composer import GROUPS, Composer, resolved
-from sweep.config.overrides import MAX_POINTS, Axis, parse_axis
-from sweep.config.schema import Point
+from sweep.config.composer import GROUPS, Composer, Composition, resolved
+from sweep.config.overrides import Axis, parse_axis
+from sweep.config.schema import Control, Point
 from sweep.config.validation import validated
 from sweep.errors import SweepError, suggest
+from sweep.results.folder import digest
 from sweep.results.redact import redact
-from sweep.results.result import flatten
+from sweep.results.result import Source, flatten
 
-_ONE_PER_SWEEP = ("output_dir", "x", "tracking", "show_samples", "experiment")
+_ONE_PER_SWEEP = (*Control.model_fields, "experiment", "rounds", "hydra")
 # A model that is only a loader is named after the value of this key.
-_NAMED_BY = {"speechbrain": "recipe", "torch": "_target_", "hf": "name", "layer": "layer"}
+_NAMED_BY = {
+    "speechbrain": "recipe",
+    "torch": "_target_",
+    "hf": "name",
+    "layer": "layer",
+    "keras": "path",
+}
 
 
 @dataclass(frozen=True)
@@ -33,10 +41,26 @@ class Entry:
     def value(self, key: str) -> Any:
         return self.settings.get(key)
 
+    def curve_key(self, x: str, source: Source) -> str:
+        """Equal for points of one curve, in any sweep, however each is run."""
+        rest = {k: v for k, v in self.settings.items() if k != x and not _is_control(k)}
+        return digest(x, source, redact(rest))
+
     def name(self, hidden: set[str]) -> str:
         """The model's label, then its value of each swept key that is not hidden."""
         apart = (f"{key}={value}" for key, value in self.swept.items() if key not in hidden)
         return str(redact(" ".join([self.point.model.label, *apart])))
+
+
+@dataclass(frozen=True)
+class Search:
+    """A space from which a sweeper of Hydra's picks the points."""
+
+    sweeper: dict[str, Any]
+    space: list[str]
+    """The overrides that have several values."""
+    entry: Callable[[list[str]], Entry]
+    """The point for one value of each of them."""
 
 
 @dataclass(frozen=True)
@@ -45,15 +69,28 @@ class Grid:
     x: str
     arguments: list[str]
     """The command line that gives this grid."""
+    launcher: dict[str, Any] | None = None
+    search: Search | None = None
+    """If there is one, `entries` has only a corner of its space."""
+    source: Source = "measured"
+    subcommand: str | None = None
+    """The one that `arguments` follow, if they do not make a plain sweep."""
+
+    def for_prediction(self) -> "Grid":
+        if self.search or self.shared.rounds > 1:
+            raise SweepError(
+                "A prediction has no noise and no sweeper. Leave out rounds and Optuna."
+            )
+        return replace(self, source="predicted", subcommand="predict")
 
     @property
     def shared(self) -> Point:
         """A point from which to read the keys that a sweep has one value of."""
         return self.entries[0].point
 
-    def curves(self, along: str | None = None) -> dict[str, list[Entry]]:
-        """The points that differ only in one key, by default `x`, in order of that key."""
-        along = along or self.x
+    def curves(self) -> dict[str, list[Entry]]:
+        """The points that differ only in `x`, in order of it."""
+        along = self.x
         groups: dict[str, list[Entry]] = {}
         for entry in self.entries:
             rest = {key: value for key, value in entry.swept.items() if key != along}
@@ -67,7 +104,7 @@ class Grid:
         }
         curves: dict[str, list[Entry]] = {}
         for group in groups.values():
-            name = group[0].name(hidden)
+            name = group[0].name(hidden) + " (predicted)" * (self.source == "predicted")
             names = itertools.chain([name], (f"{name} ({n})" for n in itertools.count(2)))
             unique = next(name for name in names if name not in curves)
             curves[unique] = sorted(group, key=lambda entry: entry.value(along) or 0)
@@ -78,34 +115,64 @@ def build_grid(
     overrides: list[str], *, multirun: bool, config_dir: str | os.PathLike[str] | None = None
 ) -> Grid:
     composer = Composer(config_dir)
-    axes = _axes(overrides, composer, multirun)
-    size = math.prod(len(axis.values) for axis in axes)
-    if size > MAX_POINTS:
-        raise SweepError(f"The grid has {size:,} points. Split it into sweeps of {MAX_POINTS:,}.")
+    axes, first = _axes(overrides, composer, multirun)
     swept_keys = [axis.key for axis in axes if len(axis.values) > 1]
+    deleted = {axis.key for axis in axes if axis.delete}
+    corner = {axis.key: axis.values[0] for axis in axes}
+    flags = ["-m"] * multirun + (["--config-dir", str(config_dir)] if config_dir else [])
+
+    def entry(typed: dict[str, Any]) -> Entry:
+        point = _point(typed, deleted, composer)
+        flat = flatten(point.plain())
+        return Entry(point, {key: flat.get(key, typed[key]) for key in swept_keys}, flat)
+
+    def trial(chosen: list[str]) -> Entry:
+        picked = (parse_axis(text, composer.loader) for text in chosen)
+        return entry(corner | {axis.key: axis.values[0] for axis in picked})
+
+    if first.sweeper:
+        if not entry(corner).point.objective:
+            raise SweepError("A sweeper needs a metric. Add objective=time_s.median, for one.")
+        ends = [entry(corner), entry({axis.key: axis.values[-1] for axis in axes})]
+        search = Search(first.sweeper, [a.typed for a in axes if len(a.values) > 1], trial)
+        return Grid(ends[:1], _choose_x(ends), overrides + flags, first.launcher, search)
+
+    _check_size(axes, entry(corner).point.max_points)
     # Keyed by content, since 10 and 10.0, or fp16 and half, are one point.
     entries: dict[str, Entry] = {}
     for values in itertools.product(*(axis.values for axis in axes)):
-        typed = {axis.key: value for axis, value in zip(axes, values, strict=True)}
-        point = _point(typed, {axis.key for axis in axes if axis.delete}, composer)
-        flat = flatten(point.plain())
-        swept = {key: flat.get(key, typed[key]) for key in swept_keys}
-        entries.setdefault(json.dumps(flat), Entry(point, swept, flat))
+        made = entry(dict(zip(corner, values, strict=True)))
+        entries.setdefault(json.dumps(made.settings), made)
     unique = list(entries.values())
-    flags = ["-m"] * multirun + (["--config-dir", str(config_dir)] if config_dir else [])
-    return Grid(unique, _choose_x(unique), overrides + flags)
+    return Grid(unique, _choose_x(unique), overrides + flags, first.launcher)
 
 
-def _axes(overrides: list[str], composer: Composer, multirun: bool) -> list[Axis]:
+def _is_control(key: str) -> bool:
+    return key.partition(".")[0] in Control.model_fields
+
+
+def _check_size(axes: list[Axis], limit: int) -> None:
+    size = math.prod(len(axis.values) for axis in axes)
+    if size > limit:
+        raise SweepError(
+            f"The grid has {size:,} points, and the limit is {limit:,}. "
+            f"Sweep fewer values, or lift it with max_points={size}."
+        )
+
+
+def _axes(
+    overrides: list[str], composer: Composer, multirun: bool
+) -> tuple[list[Axis], Composition]:
     typed = {axis.key: axis for axis in (parse_axis(text, composer.loader) for text in overrides)}
     for axis in typed.values():
-        if re.match(r"hydra[./]", axis.key):
+        if re.match(r"hydra[./](?!launcher|sweeper)", axis.key):
             raise SweepError(
-                f"{axis.key} cannot be set, because sweep runs the points and writes the files "
-                "itself. Use output_dir=... for the folder, and -m for a sweep."
+                f"{axis.key} cannot be set, because sweep writes the files itself. "
+                "Use output_dir=... for the folder, and -m for a sweep."
             )
-        if len(axis.values) > 1 and axis.key.split(".")[0] in _ONE_PER_SWEEP:
+        if len(axis.values) > 1 and re.split(r"[./]", axis.key)[0] in _ONE_PER_SWEEP:
             raise SweepError(f"{axis.key} cannot be swept. Give it one value.")
+    composer.use_engines([typed.pop(key) for key in list(typed) if re.match(r"hydra[./]", key)])
     first = composer.compose({key: axis.values[0] for key, axis in typed.items()})
     for axis in typed.values():
         if axis.swept and not (multirun or first.multirun):
@@ -114,7 +181,13 @@ def _axes(overrides: list[str], composer: Composer, multirun: bool) -> list[Axis
                 "or write [a,b] if one list was meant."
             )
     preset = (parse_axis(text, composer.loader) for text in first.preset_axes)
-    return list(({axis.key: axis for axis in preset} | typed).values())
+    axes = list(({axis.key: axis for axis in preset} | typed).values())
+    for axis in axes:
+        if axis.continuous and not first.sweeper:
+            raise SweepError(
+                f"{axis.typed} has no fixed list of values. Use a,b,c or range(a,b,step)."
+            )
+    return axes, first
 
 
 def _point(typed: dict[str, Any], deleted: set[str], composer: Composer) -> Point:
@@ -140,7 +213,7 @@ def _short_name(key: str, value: object) -> str:
     text = str(value)
     if key == "_target_":
         return re.split(r"[.:]", text)[-1]
-    if key == "recipe":
+    if key in ("recipe", "path"):
         return Path(text).stem
     return text.lower() if key == "layer" else Path(text).name or text
 

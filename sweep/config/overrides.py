@@ -1,7 +1,9 @@
 """Reads `key=value` arguments with Hydra's grammar, and accepts a little more than it does."""
 
 import json
+import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +14,6 @@ from hydra.errors import HydraException
 
 from sweep.errors import SweepError
 
-MAX_POINTS = 100_000
-
 _STRUCTURED = re.compile(r"""[\['"{]|(range|choice|glob|sort|shuffle|interval|int|float|str)\(""")
 
 
@@ -22,10 +22,27 @@ class Axis:
     """A key and its values: one, or several if it is swept."""
 
     key: str
-    values: tuple[Any, ...]
+    values: Sequence[Any]
     typed: str
     swept: bool = False
     delete: bool = False
+    continuous: bool = False
+    """An interval, which only a sweeper that samples can take. `values` are its ends."""
+
+
+class _Range(Sequence[Any]):
+    """Knows its length without listing its values, so that a vast one is refused at once."""
+
+    def __init__(self, start: float, stop: float, step: float) -> None:
+        self._start, self._step = start, step
+        # Rounded, because 0.1 * 3 is above 0.3, and that could let the open end in.
+        self._length = min(max(0, math.ceil(round((stop - start) / step, 9))), 2**62)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: Any) -> Any:
+        return round(self._start + range(self._length)[index] * self._step, 10)
 
 
 def parse_axis(text: str, loader: ConfigLoader) -> Axis:
@@ -38,19 +55,20 @@ def parse_axis(text: str, loader: ConfigLoader) -> Axis:
     key = override.key_or_group
     if not override.is_sweep_override():
         return Axis(key, (override.value(),), text, delete=override.is_delete())
-    if not override.is_discrete_sweep():
-        raise SweepError(f"{text} has no fixed list of values. Use a,b,c or range(a,b,step).")
     span: Any = override._value
-    is_range = override.is_range_sweep()
-    if is_range and not (span.step and (span.stop - span.start) / span.step <= MAX_POINTS):
-        raise SweepError(f"{text} has more than {MAX_POINTS:,} values. Use a larger step.")
-    values = list(override.sweep_iterator(Transformer.identity))
-    if is_range:
-        # Repeated addition gives 0.30000000000000004, and may let the open end in.
-        values = [v for value in values if (v := round(value, 10)) != span.stop]  # type: ignore[arg-type]
+    if not override.is_discrete_sweep():
+        return Axis(key, (span.start, span.end), text, swept=True, continuous=True)
+    values: Sequence[Any]
+    if override.is_range_sweep():
+        bounds = (span.start, span.stop, span.step)
+        if not (span.step and all(map(math.isfinite, bounds))):
+            raise SweepError(f"{text} has no end. Use a larger step, or finite bounds.")
+        values = _Range(*bounds)
+    else:
+        values = tuple(map(Override._convert_value, override.sweep_iterator(Transformer.identity)))
     if not values:
         raise SweepError(f"{text} has no values. range(a,b,step) runs from a up to, not to, b.")
-    return Axis(key, tuple(map(Override._convert_value, values)), text, swept=True)
+    return Axis(key, values, text, swept=True)
 
 
 def _parse(text: str, loader: ConfigLoader) -> Override:

@@ -1,5 +1,6 @@
 """Every config key, with its type, default and meaning. docs/configuration.md lists them too."""
 
+import re
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import (
@@ -21,6 +22,13 @@ _PRECISION_NAMES = {
     "16": "fp16",
     "bfloat16": "bf16",
 }
+# A bare K, M, G or T is binary, as it is to Slurm and Docker.
+_BYTE_UNITS: dict[str, float] = {"": 1, "b": 1} | {
+    letter + suffix: base**power
+    for power, letter in enumerate("kmgt", 1)
+    for suffix, base in (("", 1024), ("i", 1024), ("ib", 1024), ("b", 1000))
+}
+_TIME_UNITS: dict[str, float] = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 
 
 def _lower(value: object) -> object:
@@ -56,6 +64,26 @@ def _not_blank(value: str) -> str:
     return value
 
 
+def _quantity(value: object, units: dict[str, float]) -> object:
+    """A number followed by one of `units`, as a plain number. Anything else, as it is."""
+    found = re.fullmatch(r"(\d+\.?\d*|\.\d+) *([a-z]*)", str(_lower(value)))
+    return float(found[1]) * units[found[2]] if found and found[2] in units else value
+
+
+def _bytes(value: object) -> int:
+    size = _quantity(value, _BYTE_UNITS)
+    if not isinstance(size, int | float) or not 2**10 <= size < 2**60:
+        raise ValueError("it should be a size with its unit, such as 16GiB or 500MB")
+    return int(size)
+
+
+def _seconds(value: object) -> object:
+    try:
+        return _positive_number(_quantity(value, _TIME_UNITS))
+    except ValueError:
+        raise ValueError("it should be a time above 0, such as 90, 90s, 10min or 2h") from None
+
+
 def _listed(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
@@ -65,6 +93,8 @@ Whole = Annotated[StrictInt, BeforeValidator(_whole), Field(ge=0)]
 Count = Annotated[StrictInt, BeforeValidator(_whole), Field(gt=0)]
 CountOrAuto = Annotated[int | Literal["auto"], BeforeValidator(_count_or_auto)]
 Positive = Annotated[int | float, BeforeValidator(_positive_number)]
+Bytes = Annotated[int, BeforeValidator(_bytes)]
+Seconds = Annotated[int | float, BeforeValidator(_seconds)]
 Text = Annotated[str, AfterValidator(_not_blank)]
 Names = Annotated[list[Text], BeforeValidator(_listed)]
 
@@ -90,6 +120,10 @@ class Hardware(Section):
     attention: Annotated[Literal["auto", "math", "flash", "efficient", "cudnn"], Lower] = "auto"
     """The back end of `scaled_dot_product_attention`."""
     compile: bool = False
+    memory_limit: Bytes | None = None
+    """The most that the tensor allocator may hold, on each device."""
+    devices: Count = 1
+    """Ranks of DistributedDataParallel."""
 
 
 class Task(Section):
@@ -162,6 +196,11 @@ class HfModel(Model):
 class EnformerModel(Model):
     loader: Literal["enformer"]
     args: dict[str, Any] = Field(default_factory=dict)
+
+
+class KerasFile(Model):
+    loader: Literal["keras"]
+    path: Text
 
 
 LayerName = Literal[
@@ -254,7 +293,7 @@ class TensorData(Data):
     """A list or a mapping describes a tensor. Anything else is passed as it is."""
 
 
-ModelConfig = RecipeModel | TorchModel | HfModel | EnformerModel | LayerModel
+ModelConfig = RecipeModel | TorchModel | HfModel | EnformerModel | LayerModel | KerasFile
 DataConfig = AutoData | WaveformData | AudioData | FeatureData | TokenData | DnaData | TensorData
 
 
@@ -276,15 +315,34 @@ class Settings(Section):
     seed: Annotated[Whole, Field(lt=2**32)] = 0
 
 
-class Point(Settings):
-    model: Annotated[ModelConfig, Field(discriminator="loader")]
-    data: Annotated[DataConfig, Field(discriminator="kind")]
-    seq_len: Positive | None = 10
-    """In the data's unit. Null only for a single layer, which then has its published size."""
-    batch_size: Count = 1
+class Control(Section):
+    """How a sweep is run. No figure depends on these, and a sweep has one value of each."""
+
     x: Text | None = None
     """The key along which curves run."""
     show_samples: bool = False
     """Print every repeat, as well as the statistics."""
     tracking: Tracking = Field(default_factory=Tracking)
     output_dir: Text = "outputs"
+    timeout: Seconds | None = None
+    """The longest that one point may take, building included."""
+    fail_fast: bool = False
+    skip_after_oom: bool = True
+    resume: bool | Text = False
+    """True, or the folder of the sweep to continue."""
+    dry_run: bool = False
+    max_points: Count = 10_000
+    objective: Names | None = None
+    """The metrics that a sweeper such as Optuna optimises."""
+
+
+class Point(Control, Settings):
+    model: Annotated[ModelConfig, Field(discriminator="loader")]
+    data: Annotated[DataConfig, Field(discriminator="kind")]
+    seq_len: Positive | None = 10
+    """In the data's unit. Null only for a single layer, which then has its published size."""
+    batch_size: Count = 1
+    rounds: Count = 1
+    """Fresh workers in which the point is measured."""
+    explain: bool = False
+    """Also split the step by module, in passes of its own."""

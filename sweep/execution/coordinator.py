@@ -1,138 +1,209 @@
-"""Runs a grid, point by point, and keeps the files and MLflow up to date."""
+"""Runs a grid: checks it, hands its curves out as jobs, and keeps the views up to date."""
 
+import platform
 import shlex
-import tempfile
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from datetime import datetime
 from pathlib import Path
-from typing import Any
 
-from sweep.analysis.plots import import_matplotlib, plot_curves
+from sweep.analysis.plots import import_matplotlib
 from sweep.config.grid import Entry, Grid
+from sweep.config.schema import Point
 from sweep.errors import SweepError
+from sweep.execution import torchrun
+from sweep.execution.job import Curve, Job, JobRun, Measure
+from sweep.execution.launching import launch
+from sweep.execution.listener import Listener
+from sweep.execution.search import run_search
+from sweep.execution.views import write_views
 from sweep.execution.workers import Workers
 from sweep.results import files
 from sweep.results.collection import Results
-from sweep.results.provenance import provenance
+from sweep.results.folder import PointFolder, SweepFolder, digest
 from sweep.results.redact import redact
 from sweep.results.result import Place, Result
 from sweep.tracking.store import Store
 from sweep.tracking.tracker import Tracker
 
-
-class Listener:
-    """Is told what happens, and never while a pass is being timed."""
-
-    def notice(self, message: str) -> None:
-        """Something that the user should know at once."""
-
-    def checked(self, plans: list[dict[str, Any]]) -> None:
-        """The grid is valid. `plans` says what will be timed in each model."""
-
-    def started(self, place: Place) -> None:
-        """A point is about to be measured."""
-
-    def progress(self, stage: str, number: int, total: int | None) -> None:
-        """A pass of that point is about to start."""
-
-    def measured(self, result: Result, folder: Path) -> None:
-        """A point has a result, which is on disk in `folder`."""
-
-    def ended(self, results: Results, tracked: Store | None) -> None:
-        """The sweep is over, or was interrupted. `tracked` is where MLflow has all of it."""
+# How long an interrupted sweep may spend on MLflow. `sweep sync` uploads the rest.
+_GRACE_S = 3
 
 
 def run_grid(grid: Grid, listener: Listener) -> Results:
-    output_dir = _writable(grid.shared.output_dir)
-    points = [entry.point for entry in grid.entries]
-    with closing(Workers(points)) as workers:
-        # Our own slow start-up goes here, beside the server's, and is over before any timing.
-        store = Store.of(grid.shared.tracking, output_dir)
-        tracker = Tracker(store, listener.notice)
-        import_matplotlib()
-        environment = provenance() | {"command": _command(grid)}
-        listener.checked(workers.check(points))
-
-        labels = "_".join(list(dict.fromkeys(point.model.label for point in points))[:3])
-        folder = files.new_folder(output_dir, f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{labels}")
-        done: dict[int, Result] = {}
-        try:
-            for name, entries in grid.curves().items():
-                curve_folder = files.new_folder(folder / "points", name)
-                with tracker.curve(name, grid.x, [e.value(grid.x) for e in entries], folder) as log:
-                    for entry in entries:
-                        place = Place(name, grid.x, entry.value(grid.x), index=len(done))
-                        home = files.new_folder(curve_folder, f"{grid.x}={place.x_value}")
-                        result = _measure(entry, place, home, workers, listener, environment)
-                        file = files.write_result(result, home)
-                        done[id(entry)] = result
-                        listener.measured(result, home)
-                        log(result, file)
-        except OSError as error:
-            raise SweepError(
-                f"Cannot write to {folder}: {error.strerror}. The points that had finished are "
-                "kept. Free some space, or choose another output_dir."
-            ) from None
-        finally:
-            results = Results(done.values(), folder)
-            if done:
-                _write_views(grid, done, results, listener)
-                listener.ended(results, store if tracker.is_working else None)
-    return results
+    if grid.shared.dry_run:
+        return _listed(grid)
+    if torchrun.is_follower(grid):
+        return torchrun.follow(grid)
+    with open_session(grid, listener) as session:
+        if grid.search:
+            run_search(grid, session.measure, listener)
+        else:
+            session.measure(grid.entries)
+    return session.results()
 
 
-def _measure(
-    entry: Entry,
-    place: Place,
-    home: Path,
-    workers: Workers,
-    listener: Listener,
-    environment: dict[str, Any],
-) -> Result:
-    listener.started(place)
-    log = home / "worker.log"
-    result = workers.measure(entry.point, log, listener.progress)
-    if log.exists() and not log.stat().st_size:
-        log.unlink()
-    return replace(
-        result,
-        curve=place,
-        config=redact(entry.point.plain()),
-        environment=environment | result.environment,
+def _listed(grid: Grid) -> Results:
+    named = [(name, entry) for name, entries in grid.curves().items() for entry in entries]
+    return Results(
+        Result(
+            status="skipped",
+            reason="dry_run=true",
+            curve=Place(name, grid.x, entry.value(grid.x), index),
+            config=redact(entry.point.plain()),
+        )
+        for index, (name, entry) in enumerate(named)
     )
 
 
-def _write_views(grid: Grid, done: dict[int, Result], results: Results, listener: Listener) -> None:
-    assert results.path
-    try:
-        files.write_results_csv(results, results.path)
-        # Their first column is the length, whatever this sweep's x is.
-        for name, entries in grid.curves(along="seq_len").items():
-            curve = [done[id(entry)] for entry in entries if id(entry) in done]
-            if curve and entries[0].point.seq_len:
-                folder = files.new_folder(results.path / "memory_results", name)
-                files.write_speechbrain_csvs(curve, folder)
-        plot_curves(results, results.path / "curves.png")
-    except OSError as error:
-        listener.notice(
-            f"Cannot write the tables and the plot to {results.path}: {error.strerror}. "
-            "Each finished point has its result.json, which sweep.load reads."
+@contextmanager
+def open_session(grid: Grid, listener: Listener) -> Iterator["Session"]:
+    """However the body ends, what it has measured is in the views."""
+    output_dir = files.writable(grid.shared.output_dir)
+    with ExitStack() as stack:
+        workers = stack.enter_context(
+            closing(Workers([e.point for e in grid.entries], grid.source))
         )
+        together = stack.enter_context(torchrun.leading(workers))
+        # Our own slow start-up goes here, beside the server's, and is over before any timing.
+        tracker = Tracker(Store.of(grid.shared.tracking, output_dir), listener.notice)
+        import_matplotlib()
+        session = Session(grid, listener, workers, tracker, together)
+        session.check(grid.entries)
+        interrupted = False
+        try:
+            session.open_folder(output_dir, stack)
+            yield session
+        except OSError as error:
+            raise SweepError(
+                f"Cannot write to {output_dir}: {error.strerror}. The points that had finished "
+                "are kept. Free some space, and go on with resume=true."
+            ) from None
+        except KeyboardInterrupt:
+            interrupted = True
+            raise
+        finally:
+            workers.close()
+            session.finish(_GRACE_S if interrupted else None)
 
 
-def _writable(output_dir: str) -> Path:
-    path = Path(output_dir).expanduser().absolute()
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=path).close()
-    except OSError as error:
-        cause = "it is a file" if path.is_file() else error.strerror
-        raise SweepError(
-            f"Cannot write to output_dir={output_dir}: {cause}. Choose another with output_dir=..."
-        ) from None
-    return path
+class Session(Listener):
+    """One sweep's folder while it is being filled. Its jobs report to it, and it to the caller."""
 
+    def __init__(
+        self,
+        grid: Grid,
+        listener: Listener,
+        workers: Workers,
+        tracker: Tracker,
+        together: Measure | None,
+    ) -> None:
+        self._grid = grid
+        self._listener = listener
+        self._workers = workers
+        self._tracker = tracker
+        self._together = together
+        self._folder: SweepFolder | None = None
+        self._texts: dict[str, str] = {}
+        self._sources: dict[str, str | None] = {}
+        """The digest of each checked model's recipe and source, by its config."""
+        self._entries: dict[Path, Entry] = {}
+        self._done: dict[Path, Result] = {}
+        for name in ("notice", "remark", "started", "progress"):
+            setattr(self, name, getattr(listener, name))
 
-def _command(grid: Grid) -> str:
-    return shlex.join(["python", "-m", "sweep", *redact(grid.arguments)])
+    def check(self, entries: list[Entry]) -> None:
+        """Raise SweepError at the first fault."""
+        points = [entry.point for entry in entries]
+        if not self._grid.launcher:  # whose jobs have other hardware, and check it themselves
+            self._workers.describe(points)
+        by_model: dict[str, list[Point]] = {}
+        for point in points:
+            by_model.setdefault(point.model.model_dump_json(), []).append(point)
+        plans = []
+        for model, group in by_model.items():
+            checked = self._workers.check(group, self._texts) or {}
+            self._texts |= checked.get("texts", {})
+            self._sources[model] = checked.get("digest")
+            plans += [checked["plan"]] if checked else []
+        self._listener.checked(plans)
+
+    def open_folder(self, output_dir: Path, stack: ExitStack) -> None:
+        grid, found = self._grid, None
+        if isinstance(resume := grid.shared.resume, str):
+            found = SweepFolder.named(Path(resume).expanduser().absolute(), grid.x)
+        elif resume:
+            wanted = {(e.curve_key(grid.x, grid.source), e.value(grid.x)) for e in grid.entries}
+            found = SweepFolder.find(output_dir, wanted)
+        if resume:
+            said = f"Resuming {found.path}" if found else "No earlier sweep has these points."
+            self._listener.remark(said)
+        suffix = "_predicted" * (grid.source == "predicted")
+        labels = list(dict.fromkeys(entry.point.model.label for entry in grid.entries))
+        folder = found or SweepFolder.new(output_dir, "_".join(labels[:3]) + suffix, grid.x)
+        stack.enter_context(folder.locked())
+        self._folder = folder
+
+    def measure(self, entries: list[Entry]) -> list[Result | None]:
+        """The result of each entry, or None where the sweep was stopped before it."""
+        grid, folder = self._grid, self._folder
+        assert folder
+        if new := [e for e in entries if e.point.model.model_dump_json() not in self._sources]:
+            self.check(new)
+        homes: dict[int, Path] = {}
+        curves = [
+            self._plan(name, members, homes)
+            for name, members in replace(grid, entries=entries).curves().items()
+        ]
+        folder.save()
+        words = ["python", "-m", "sweep", *filter(None, [grid.subcommand]), *redact(grid.arguments)]
+        job = Job(curves=curves, texts=self._texts, command=shlex.join(words), source=grid.source)
+        if grid.launcher:
+            launch(job, grid.launcher, folder.path, self)
+        else:
+            JobRun(job, self._workers, self, self._together).run()
+        return [self._done.get(homes[id(entry)]) for entry in entries]
+
+    def _plan(self, name: str, members: list[Entry], homes: dict[int, Path]) -> Curve:
+        x, folder = self._grid.x, self._folder
+        assert folder
+        key = members[0].curve_key(x, self._grid.source)
+        path = folder.plan(key, name, [entry.value(x) for entry in members])
+        places: list[Place] = []
+        points = []
+        for entry in members:
+            place = Place(name, x, entry.value(x), index=len(self._entries))
+            home = homes[id(entry)] = PointFolder.of(path, place).path
+            self._entries.setdefault(home, entry)
+            if not places or places[-1].x_value != place.x_value:  # A sweeper may ask twice.
+                places.append(place)
+                points.append(entry.point)
+        source = self._sources[members[0].point.model.model_dump_json()]
+        identity = digest(folder.id, key, source)
+        return Curve(folder=path, identity=identity, places=places, points=points)
+
+    def measured(self, result: Result, folder: Path) -> None:
+        assert self._folder
+        self._done[folder] = result
+        self._listener.measured(result, folder)
+        # Logging takes the CPU, on which another job's pass may be being timed. It can wait.
+        if not self._grid.launcher or result.environment.get("host") != platform.node():
+            self._tracker.log(self._folder, result, folder)
+
+    def kept(self, result: Result, folder: Path) -> None:
+        self._done[folder] = result
+        self._listener.kept(result, folder)
+
+    def results(self) -> Results:
+        ordered = (self._done[home] for home in self._entries if home in self._done)
+        return Results(ordered, self._folder.path if self._folder else None)
+
+    def finish(self, patience_s: float | None) -> None:
+        if self._folder is None:
+            return
+        stored = self._folder.results(known=self._done)
+        self._tracker.sync(self._folder, stored, patience_s)
+        if stored:
+            write_views(Results(stored.values(), self._folder.path), self._listener)
+        if self._done:
+            self._listener.ended(self.results(), self._tracker.store_if_whole)

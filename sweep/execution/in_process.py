@@ -6,8 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
+from sweep.analysis.explanation import Explanation
 from sweep.config.schema import Model, Settings
 from sweep.errors import SweepError, one_line
 from sweep.execution.measurement import measure_model, set_up
@@ -17,19 +18,7 @@ from sweep.runner.devices import open_device
 from sweep.runner.summary import is_out_of_memory
 from sweep.runner.tensors import size_of, tensors_in
 from sweep.workloads.batch import Batch
-from sweep.workloads.model import LoadedModel
-
-Loss = Callable[[Any, Any], Tensor]
-
-
-class ModuleWithLoss(LoadedModel):
-    def __init__(self, module: nn.Module, loss: Loss) -> None:
-        super().__init__(module)
-        self._loss = loss
-        self.loss_name = getattr(loss, "__name__", type(loss).__name__)
-
-    def loss(self, batch: Batch) -> Tensor:
-        return self._loss(self.forward(batch), batch.labels)
+from sweep.workloads.in_hand import Loss, in_hand
 
 
 def measure_module(
@@ -39,15 +28,14 @@ def measure_module(
     loss: Loss | None,
     config: Model,
     settings: Settings,
+    explained: Callable[[Explanation], None] | None = None,
 ) -> Result:
-    if not isinstance(module, nn.Module):
-        raise SweepError(f"sweep.measure takes a torch.nn.Module, not a {type(module).__name__}.")
+    model = in_hand(module, loss)
     if isinstance(inputs, Mapping):
         given = Batch(kwargs=dict(inputs), labels=labels)
     else:
         given = Batch(inputs if type(inputs) is tuple else (inputs,), labels=labels)
     device = open_device(_device_of(module, given))
-    model = ModuleWithLoss(module, loss) if loss else LoadedModel(module)
     environment = provenance()
 
     def fresh_batch() -> Batch:
@@ -62,7 +50,13 @@ def measure_module(
         foreign = max(0, device.counter.allocated() - own) if device.counter else 0
         try:
             result = measure_model(
-                model, config, fresh_batch, settings, entered, foreign_bytes=foreign
+                model,
+                config,
+                fresh_batch,
+                settings,
+                entered,
+                foreign_bytes=foreign,
+                explained=explained,
             )
         except Exception as error:
             if not is_out_of_memory(error):

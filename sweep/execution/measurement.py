@@ -3,15 +3,17 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import fields, replace
+from typing import Any
 
 import torch
-from torch import nn
 
+from sweep.analysis.explanation import Explanation
 from sweep.config.schema import Model, Settings
-from sweep.results.result import Parameters, Result
+from sweep.profiling.layers import Explainer
+from sweep.results.result import Result
 from sweep.runner.conditions import Conditions, conditions
 from sweep.runner.devices.base import Device
-from sweep.runner.loop import Plan, Progress, take_readings
+from sweep.runner.loop import Plan, Progress, Readings, take_readings
 from sweep.runner.summary import summarize
 from sweep.runner.trace import tracing
 from sweep.workloads.assembly import assemble
@@ -23,7 +25,7 @@ from sweep.workloads.tasks import ForwardTask
 
 @contextmanager
 def set_up(device: Device, settings: Settings) -> Iterator[Conditions]:
-    knobs = settings.hardware.model_dump(exclude={"device", "compile"})
+    knobs = settings.hardware.model_dump(exclude={"device", "compile", "memory_limit", "devices"})
     with (
         conditions(device, **knobs) as entered,
         torch.inference_mode(False),
@@ -42,9 +44,16 @@ def measure_model(
     batch_size: int = 1,
     foreign_bytes: int = 0,
     progress: Progress | None = None,
+    memory_limit: int | None = None,
+    explained: Callable[[Explanation], None] | None = None,
 ) -> Result:
-    """Call this inside `set_up`."""
-    plan = Plan(**{field.name: getattr(settings, field.name) for field in fields(Plan)})
+    """Call this inside `set_up`. `memory_limit` is one that the device does not hold itself."""
+    keys = {field.name for field in fields(Plan)} & Settings.model_fields.keys()
+    plan = Plan(
+        **{key: getattr(settings, key) for key in keys},
+        memory_limit=memory_limit,
+        guard=not settings.hardware.compile,
+    )
     with ExitStack() as stack:
         if not _wants_layerdrop(config):
             rate = stack.enter_context(without_layerdrop(model.module))
@@ -54,10 +63,27 @@ def measure_model(
                     "Set model.layerdrop to keep it."
                 )
         workload = assemble(model, config, make_batch, settings, entered, batch_size)
-        result = summarize(
-            take_readings(workload, entered.device, plan, progress), plan, foreign_bytes
-        )
-        result = replace(result, **workload.sizes())  # type: ignore[arg-type]
+        found: dict[str, Any] = {}
+
+        def explain(readings: Readings) -> None:
+            if explained is None:
+                return
+            if workload.compiled or settings.hardware.devices > 1:
+                model.notes.append(
+                    "explain has no effect with hardware.compile or hardware.devices."
+                )
+                return
+            if progress:
+                progress("explaining", 1, None)
+            explainer = Explainer(workload, entered.device, plan.include_prepare)
+            explanation = explainer.explain(summarize(readings, plan, foreign_bytes))
+            found["flops"] = explanation.total_flops
+            found["static_estimate_bytes"] = explanation.static_estimate_bytes
+            explained(explanation)
+
+        readings = take_readings(workload, entered.device, plan, progress, explain)
+        found |= workload.sizes()
+        result = replace(summarize(readings, plan, foreign_bytes), **found)
         warnings = entered.warnings + result.warnings
         if workload.compiled:
             result = replace(result, compile_s=workload.compiled.seconds())
@@ -67,15 +93,7 @@ def measure_model(
                 f"hardware.attention={settings.hardware.attention} had no effect: "
                 "this model never called scaled_dot_product_attention."
             )
-    return replace(result, warnings=warnings, parameters=count_parameters(model.module))
-
-
-def count_parameters(module: nn.Module) -> Parameters:
-    sizes = [
-        (p.numel(), p.requires_grad) for p in module.parameters() if not nn.parameter.is_lazy(p)
-    ]
-    total, trainable = sum(size for size, _ in sizes), sum(size for size, free in sizes if free)
-    return Parameters(total, trainable, total - trainable)
+    return replace(result, warnings=warnings, parameters=model.count_parameters())
 
 
 def _wants_layerdrop(config: Model) -> bool:

@@ -4,10 +4,8 @@ It runs no operator and touches no GPU, since neither threads nor CUDA survive a
 """
 
 import contextlib
-import ctypes
 import gc
 import importlib
-import json
 import os
 import signal
 import subprocess
@@ -15,23 +13,19 @@ import sys
 import traceback
 from typing import NoReturn
 
+from sweep.execution import processes
 from sweep.execution.channel import Channel
 
-_PR_SET_PDEATHSIG = 1
+_running: list[int] = []
+"""The pid of the worker, while there is one."""
 
 
-def command(role: str, preload: list[str]) -> list[str]:
-    """Start `main` with this process's import path, which `-m` would put the cwd in front of."""
-    start = (
-        "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
-        "from sweep.execution.server import main; main(sys.argv[2], sys.argv[3:])"
-    )
-    return [sys.executable, "-c", start, json.dumps(sys.path), role, *preload]
-
-
-def main(role: str, preload: list[str]) -> NoReturn:
+def main(role: str, *preload: str) -> NoReturn:
     channel = _take_standard_streams()
-    _die_with_parent()
+    if role == "worker":
+        processes.die_with_parent()
+    else:
+        processes.stop_with_parent(_kill_workers)
     # Importing SpeechBrain asks whether there is a GPU, which would otherwise start the driver.
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
     gc.disable()
@@ -45,22 +39,30 @@ def main(role: str, preload: list[str]) -> NoReturn:
     gc.freeze()
     gc.enable()
     if role == "worker":
-        _work(channel)
+        _work(channel, may_fork=False)
 
     can_fork = _can_fork()
     while message := channel.receive():
         if message["kind"] == "start":
             code = _fork(channel) if can_fork else _spawn(channel, preload)
+            _kill_workers()  # What a worker has left running would spoil the next point.
             channel.send("exit", code=code)
     os._exit(0)
 
 
-def _work(channel: Channel) -> NoReturn:
+def _kill_workers() -> None:
+    while _running:
+        processes.kill_group(_running.pop())
+
+
+def _work(channel: Channel, may_fork: bool) -> NoReturn:
     from sweep.execution import worker
 
+    if sys.platform != "win32":
+        os.setpgid(0, 0)
     code = 1
     try:
-        worker.serve(channel)
+        worker.serve(channel, may_fork)
         code = 0
     except BaseException:
         traceback.print_exc()
@@ -72,13 +74,18 @@ def _work(channel: Channel) -> NoReturn:
 
 def _fork(channel: Channel) -> int:
     if (pid := os.fork()) == 0:
-        _die_with_parent()
-        _work(channel)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        processes.die_with_parent()
+        _work(channel, may_fork=True)
+    _running.append(pid)
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 
-def _spawn(channel: Channel, preload: list[str]) -> int:
-    return subprocess.call(command("worker", preload), stdin=channel.reader, stdout=channel.writer)
+def _spawn(channel: Channel, preload: tuple[str, ...]) -> int:
+    command = processes.python_command(__name__, "worker", *preload)
+    process = subprocess.Popen(command, stdin=channel.reader, stdout=channel.writer)
+    _running.append(process.pid)
+    return process.wait()
 
 
 def _can_fork() -> bool:
@@ -101,8 +108,3 @@ def _take_standard_streams() -> Channel:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     return channel
-
-
-def _die_with_parent() -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

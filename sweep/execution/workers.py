@@ -1,37 +1,62 @@
-"""The coordinator's side of the fork server: hands out work, and tells how a worker ended."""
+"""The parent's side of the fork server: hands out work, and tells how a worker ended."""
 
 import contextlib
-import os
-import re
 import shutil
-import signal
 import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from sweep.config.schema import Point
+from sweep.config.schema import Hardware, Point
 from sweep.errors import SweepError
-from sweep.execution import server
+from sweep.execution import deaths, processes
 from sweep.execution.channel import Channel, Message
-from sweep.results.result import Result
+from sweep.execution.watchdog import Watchdog
+from sweep.results.result import Result, Source
+
+
+@dataclass(frozen=True)
+class Order:
+    """One point to measure, and where."""
+
+    point: Point
+    home: Path
+    texts: dict[str, str]
+    """The recipes and source files, as they were when the sweep began."""
+    cpus: list[int] = field(default_factory=list)
+    cards: list[int] = field(default_factory=list)
+    seat: dict[str, Any] | None = None
+    """Its place among ranks that torchrun has started."""
+    called_off: Callable[[], bool] | None = None
 
 
 class Workers:
     """Starts the server at once, so that its imports overlap with the caller's."""
 
-    def __init__(self, points: list[Point]) -> None:
+    def __init__(
+        self, points: list[Point], source: Source = "measured", cpus: list[int] | None = None
+    ) -> None:
+        """The server does its imports on `cpus`. `source` says whether to measure or predict."""
+        self._source = source
         self._preload = _slow_imports(points)
+        if source == "predicted":
+            self._preload += ["torch._dynamo", "sweep.prediction.predict"]
         self._temporary = Path(tempfile.mkdtemp(prefix="sweep-"))
-        self._start()
+        self._described: dict[Hardware, dict[str, Any]] = {}
+        self._worker: int | None = None
+        self._cpus = processes.affinity()
+        processes.pin(cpus or [])
+        try:
+            self._start()
+        finally:
+            processes.pin(self._cpus)
 
     def _start(self) -> None:
         with (self._temporary / "server.log").open("wb") as log:
             self._process = subprocess.Popen(
-                server.command("server", self._preload),
+                processes.python_command("sweep.execution.server", "server", *self._preload),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -41,11 +66,10 @@ class Workers:
         self._channel = Channel(self._process.stdout, self._process.stdin)
 
     def _stop(self) -> None:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            if sys.platform == "win32":
-                self._process.kill()
-            else:
-                os.killpg(self._process.pid, signal.SIGKILL)
+        if self._worker:
+            processes.kill_group(self._worker)
+        if self._process.poll() is None:
+            processes.kill_group(self._process.pid)
         with contextlib.suppress(BrokenPipeError):
             self._channel.writer.close()
         self._channel.reader.close()
@@ -55,82 +79,107 @@ class Workers:
         self._stop()
         shutil.rmtree(self._temporary, ignore_errors=True)
 
-    def check(self, points: list[Point]) -> list[dict[str, Any]]:
-        """What will be timed, or SweepError. If a model crashes the check, its points will say."""
-        plans = []
-        log = self._temporary / "check.log"
-        for message in self._ask("check", points=[p.plain() for p in points], log=str(log)):
-            if message["kind"] == "refused":
-                raise SweepError(message["reason"])
-            plans += message.get("plans", [])
-        return plans
+    def describe(self, points: list[Point]) -> list[dict[str, Any]]:
+        """For each point, the `environment` and the `cards` that it has here. Or SweepError."""
+        new = {point.hardware: point for point in points if point.hardware not in self._described}
+        if new:
+            answer = self._answer("describe", list(new.values()))
+            if answer is None:
+                raise SweepError("Looking for the hardware crashed. Run `sweep doctor`.")
+            self._described |= dict(zip(new, answer, strict=True))
+        return [self._described[point.hardware] for point in points]
 
-    def measure(
-        self, point: Point, log: Path, progress: Callable[[str, int, int | None], None]
-    ) -> Result:
-        kills = oom_kills()
-        result, finished, code = Result(status="error"), False, 0
-        scratch = self._temporary / "scratch"
+    def check(self, points: list[Point], texts: dict[str, str]) -> dict[str, Any] | None:
+        """The `plan`, `texts` and `digest` of one model, or SweepError.
+
+        None if the model crashes, hangs or runs out of memory: its points will say so.
+        """
+        return self._answer("check", points, texts=texts)
+
+    def _answer(self, kind: str, points: list[Point], **request: Any) -> Any:
+        answer = None
+        for message in self._ask(kind, points, log=str(self._temporary / "check.log"), **request):
+            if message["kind"] == "refused":
+                answer = SweepError(message["reason"])
+            elif message["kind"] == "answer":
+                answer = message["answer"]
+        if isinstance(answer, SweepError):
+            raise answer
+        return answer
+
+    def measure(self, order: Order, progress: Callable[[str, int, int | None], None]) -> Result:
+        kills, scratch = deaths.oom_kills(), self._temporary / "scratch"
+        result, finished = Result(status="error"), False
         for message in self._ask(
-            "measure", point=point.plain(), log=str(log), scratch=str(scratch)
+            "measure",
+            [order.point],
+            order.called_off,
+            log=str(order.home / "worker.log"),
+            home=str(order.home),
+            scratch=str(scratch),
+            texts=order.texts,
+            cpus=order.cpus or self._cpus,
+            cards=order.cards,
+            seat=order.seat,
         ):
             if message["kind"] == "progress":
                 progress(message["stage"], message["number"], message["total"])
                 self._send("continue")
-            elif message["kind"] == "exit":
-                code = message["code"]
-            else:
+            elif "result" in message:
                 result, finished = Result.from_dict(message["result"]), message["kind"] == "result"
         shutil.rmtree(scratch, ignore_errors=True)
-        return result if finished else _death(result, code, oom_kills() > kills)
+        if finished:
+            return result
+        if deaths.is_slurms_doing(message["code"]):
+            raise KeyboardInterrupt
+        end = message["verdict"] or deaths.cause_of_death(
+            message["code"], deaths.oom_kills() > kills
+        )
+        return replace(result, status=end.status, reason=end.reason)
 
-    def _ask(self, kind: str, **request: Any) -> Iterator[Message]:
+    def _ask(
+        self,
+        kind: str,
+        points: list[Point],
+        called_off: Callable[[], bool] | None = None,
+        **request: Any,
+    ) -> Iterator[Message]:
         """A new worker's messages, the last of which is its exit."""
+        self._worker = self._new_worker()
+        timeout = None if kind == "describe" else points[0].timeout
+        watchdog = Watchdog(self._worker, timeout, called_off)
+        try:
+            self._send(
+                kind,
+                points=[p.plain() for p in points],
+                **{"cpus": self._cpus, "source": self._source} | request,
+            )
+            while (message := self._channel.receive()) and message["kind"] != "exit":
+                yield message
+        finally:
+            watchdog.close()
+        code = message["code"] if message else self._process.wait()
+        processes.kill_group(self._worker)
+        self._worker = None
+        yield {"kind": "exit", "code": code, "verdict": watchdog.verdict}
+
+    def _new_worker(self) -> int:
         if self._process.poll() is not None:
             self._stop()
             self._start()
         self._send("start")
-        started = False
-        while message := self._channel.receive():
-            if message["kind"] == "hello":
-                started = True
-                self._send(kind, **request)
-            elif started:
-                yield message
-            if message["kind"] == "exit":
-                break
-        if not started:
-            said = (self._temporary / "server.log").read_text(errors="replace").strip()
-            cause = said.splitlines()[-1] if said else "it was killed"
-            raise SweepError(
-                f"The worker process did not start: {cause}. "
-                "Check that `python -c 'import torch'` works here."
-            )
-        if message is None:
-            yield {"kind": "exit", "code": self._process.wait()}
+        message = self._channel.receive()
+        if message and message["kind"] == "hello":
+            return message["pid"]
+        if deaths.is_slurms_doing(message["code"] if message else self._process.wait()):
+            raise KeyboardInterrupt
+        said = (self._temporary / "server.log").read_text(errors="replace").strip()
+        cause = said.splitlines()[-1] if said else "it was killed"
+        raise SweepError(f"The worker process did not start: {cause}. Run `sweep doctor`.")
 
     def _send(self, kind: str, **content: Any) -> None:
         with contextlib.suppress(BrokenPipeError):  # The next read finds that it has gone.
             self._channel.send(kind, **content)
-
-
-def oom_kills() -> int:
-    """How many processes Linux has killed for want of memory, in a container or outside."""
-    try:
-        found = re.search(r"^oom_kill (\d+)", Path("/proc/vmstat").read_text(), re.MULTILINE)
-    except OSError:
-        return 0
-    return int(found[1]) if found else 0
-
-
-def _death(known: Result, code: int, oom_killer_ran: bool) -> Result:
-    if code == -9 and oom_killer_ran:
-        return replace(known, status="oom", reason="The kernel killed the worker to free memory.")
-    if code < 0:
-        return replace(
-            known, reason=f"The worker was killed by signal {-code} ({signal.strsignal(-code)})."
-        )
-    return replace(known, reason=f"The worker exited with code {code} before it had a result.")
 
 
 def _slow_imports(points: list[Point]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,9 @@ from sweep.results.result import Result, flatten
 
 if TYPE_CHECKING:
     import pandas
+
+SUPERSEDED = ".superseded"
+"""Where a resumed sweep puts results whose model or environment has changed since."""
 
 
 class Results(list[Result]):
@@ -28,6 +32,18 @@ class Results(list[Result]):
             curves[place.name].append(result)
         return curves
 
+    def along_length(self) -> dict[str, list[Result]]:
+        """The measured results as curves along `seq_len`, whatever their x is."""
+        curves: dict[str, list[Result]] = {}
+        for result in sorted(self, key=lambda result: result.config.get("seq_len") or 0):
+            place = result.curve
+            if place and result.config.get("seq_len") and result.source == "measured":
+                name = place.name
+                if place.x != "seq_len":
+                    name = re.sub(r" seq_len=\S+", "", name) + f" {place.x}={place.x_value}"
+                curves.setdefault(name, []).append(result)
+        return curves
+
     def rows(self) -> list[dict[str, Any]]:
         """One flat dict for each result, with the columns of results.csv."""
         return [_row(result) for result in self]
@@ -43,21 +59,22 @@ def load(path: str | os.PathLike[str]) -> Results:
     root = Path(path).expanduser()
     if not root.exists():
         raise SweepError(f"{root} does not exist. Give a sweep's folder or a result.json.")
-    files = [root] if root.is_file() else _result_files(root)
+    files = [root] if root.is_file() else result_files(root)
     if not files:
         raise SweepError(f"{root} holds no result.json. Give a sweep's folder or a result.json.")
-    results = [_read(file) for file in files]
+    results = [read_result(file) for file in files]
     results.sort(key=lambda r: (r.environment.get("started", ""), r.curve.index if r.curve else 0))
     return Results(results, root)
 
 
-def _result_files(root: Path) -> list[Path]:
+def result_files(root: Path) -> list[Path]:
     # MLflow keeps a copy of each result among its artifacts, which must not count twice.
     found = root.rglob("result.json")
-    return sorted(file for file in found if "mlartifacts" not in file.relative_to(root).parts)
+    hidden = {"mlartifacts", SUPERSEDED}
+    return sorted(file for file in found if hidden.isdisjoint(file.relative_to(root).parts))
 
 
-def _read(file: Path) -> Result:
+def read_result(file: Path) -> Result:
     try:
         return Result.from_dict(json.loads(file.read_text(encoding="utf-8-sig")))
     except SweepError as error:

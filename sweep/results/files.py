@@ -5,15 +5,19 @@ import io
 import json
 import os
 import re
+import tempfile
+import uuid
 from collections.abc import Iterable, Sequence
 from itertools import count
 from pathlib import Path
 from typing import Any
 
+from sweep.errors import SweepError
 from sweep.results.collection import Results
 from sweep.results.result import Result
 
 GIB = 2**30
+DRAFT = ".draft"
 
 # The uneven spaces are part of the format: plotting scripts look columns up by these names.
 MEMORY_TEST_HEADER = [
@@ -34,9 +38,12 @@ MEMORY_RUNS_HEADER = ["Time", "Duration", "Memory"]
 def write_atomically(path: Path, content: str | bytes) -> None:
     """Readers see the old file or the new one, never a part of either."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft = path.with_name(f".{uuid.uuid4().hex}{DRAFT}")
     try:
-        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+        with draft.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())  # or a node that loses power may keep an empty file
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
@@ -61,8 +68,21 @@ def new_folder(parent: Path, name: str) -> Path:
             return folder
 
 
-def write_result(result: Result, folder: Path) -> Path:
-    path = folder / "result.json"
+def writable(output_dir: str) -> Path:
+    path = Path(output_dir).expanduser().absolute()
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path).close()
+    except OSError as error:
+        cause = "it is a file" if path.is_file() else error.strerror
+        raise SweepError(
+            f"Cannot write to output_dir={output_dir}: {cause}. Choose another with output_dir=..."
+        ) from None
+    return path
+
+
+def write_result(result: Result, folder: Path, name: str = "result.json") -> Path:
+    path = folder / name
     write_atomically(path, json.dumps(result.to_dict(), indent=2) + "\n")
     return path
 
@@ -72,7 +92,7 @@ def write_results_csv(results: Results, folder: Path) -> None:
     # The widest row leads, so that a failed first point does not reorder the columns.
     columns = list(dict.fromkeys(k for row in sorted(rows, key=len, reverse=True) for k in row))
     cells = ([row.get(column) for column in columns] for row in rows)
-    _write_csv(folder / "results.csv", columns, cells)
+    write_csv(folder / "results.csv", columns, cells)
 
 
 def write_speechbrain_csvs(curve: Sequence[Result], folder: Path) -> None:
@@ -91,8 +111,8 @@ def write_speechbrain_csvs(curve: Sequence[Result], folder: Path) -> None:
         tests.append([length, time.mean, mean, gib, time.std, std, time.min, time.max, low, high])
         peaks: Sequence[float | None] = result.paired_peaks() or [None] * time.n
         runs += [[length, *pair] for pair in zip(time.samples, peaks, strict=True)]
-    _write_csv(folder / "memory_test.csv", MEMORY_TEST_HEADER, tests)
-    _write_csv(folder / "memory_runs.csv", MEMORY_RUNS_HEADER, runs)
+    write_csv(folder / "memory_test.csv", MEMORY_TEST_HEADER, tests)
+    write_csv(folder / "memory_runs.csv", MEMORY_RUNS_HEADER, runs)
     if any(result.memory_method == "separate_passes" for result in curve):
         write_atomically(
             folder / "README.txt",
@@ -101,14 +121,14 @@ def write_speechbrain_csvs(curve: Sequence[Result], folder: Path) -> None:
         )
 
 
-def _write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerows([_as_text(cell) for cell in row] for row in (header, *rows))
+    writer.writerows([as_cell(cell) for cell in row] for row in (header, *rows))
     write_atomically(path, text.getvalue())
 
 
-def _as_text(cell: Any) -> Any:
+def as_cell(cell: Any) -> Any:
     """A spreadsheet would run text that starts like a formula."""
     risky = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
     return f"'{cell}" if risky else cell

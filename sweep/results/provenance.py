@@ -18,16 +18,22 @@ _PACKAGES = [
     "transformers",
     "opacus",
     "mamba-ssm",
+    "keras",
 ]
 
 
 def provenance() -> dict[str, Any]:
     return {
-        "started": datetime.now(timezone.utc).isoformat(timespec="milliseconds"),
+        "started": timestamp(),
+        "host": platform.node(),
         "platform": platform.platform(),
         "versions": {"python": platform.python_version(), **_versions()},
         **_git(),
     }
+
+
+def timestamp() -> str:
+    return datetime.now(timezone.utc).isoformat(timespec="milliseconds")
 
 
 def _versions() -> dict[str, str]:

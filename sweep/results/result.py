@@ -10,6 +10,7 @@ from sweep.results.stats import Stats
 FORMAT_VERSION = 1
 
 Status = Literal["ok", "oom", "timeout", "error", "skipped"]
+Source = Literal["measured", "predicted"]
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,11 @@ class Place:
     """The name of its curve."""
     x: str
     """The config key along which the curve runs."""
-    x_value: float
+    x_value: int | float
     index: int
     """Its position in the order of measuring."""
+    id: str | None = None
+    """Shared by points of one sweep with the same config, model source and environment."""
 
 
 @dataclass(frozen=True)
@@ -40,16 +43,24 @@ class Result:
 
     status: Status
     format_version: int = FORMAT_VERSION
-    source: Literal["measured", "predicted"] = "measured"
+    source: Source = "measured"
     reason: str | None = None
     warnings: list[str] = field(default_factory=list)
     curve: Place | None = None
     time_s: Stats | None = None
+    time_rounds_s: Stats | None = None
+    """The median time in each round, if the point was to have several."""
     time_parts_s: dict[str, Stats] | None = None
     steps_per_sample: int | None = None
     peak_memory_bytes: Stats | None = None
     memory_method: Literal["timed_repeats", "separate_passes"] | None = None
     memory_parts_bytes: dict[str, int] | None = None
+    rank_peak_memory_bytes: dict[str, int] | None = None
+    predicted_peak_memory_bytes: int | None = None
+    """Never in `peak_memory_bytes`, so that nothing can take it for a measurement."""
+    predicted_memory_parts_bytes: dict[str, int] | None = None
+    flops: int | None = None
+    static_estimate_bytes: int | None = None
     gradients_bytes: int | None = None
     per_sample_gradients_bytes: int | None = None
     optimizer_state_bytes: int | None = None
@@ -94,6 +105,21 @@ class Result:
             flat |= _numbers(name, asdict(value) if isinstance(value, Parameters) else value)
         return flat
 
+    @property
+    def failed(self) -> bool:
+        """Running out of memory is an answer, and a skip was meant. These are neither."""
+        return self.status in ("error", "timeout")
+
+    @property
+    def awaits_rounds(self) -> bool:
+        return bool(self.time_rounds_s and self.time_rounds_s.n < self.config.get("rounds", 1))
+
+    @property
+    def peak_bytes(self) -> float | None:
+        """The measured peak, or the predicted one. Whoever shows it must show `source` too."""
+        measured = self.peak_memory_bytes
+        return measured.max if measured else self.predicted_peak_memory_bytes
+
     def paired_peaks(self) -> list[float]:
         """A peak for each timed repeat: its own, or else the largest of the memory passes."""
         if self.time_s is None or self.peak_memory_bytes is None:
@@ -134,6 +160,7 @@ _READERS: dict[str, Any] = {
     "curve": lambda record: Place(**record),
     "parameters": lambda record: Parameters(**record),
     "time_s": _stats,
+    "time_rounds_s": _stats,
     "peak_memory_bytes": _stats,
     "time_parts_s": lambda record: {name: _stats(part) for name, part in record.items()},
 }
@@ -143,6 +170,12 @@ _METRICS = (
     "peak_memory_bytes",
     "time_parts_s",
     "memory_parts_bytes",
+    "time_rounds_s",
+    "rank_peak_memory_bytes",
+    "predicted_peak_memory_bytes",
+    "predicted_memory_parts_bytes",
+    "flops",
+    "static_estimate_bytes",
     "steps_per_sample",
     "gradients_bytes",
     "per_sample_gradients_bytes",

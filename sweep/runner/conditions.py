@@ -15,7 +15,7 @@ from sweep.runner import host
 from sweep.runner.devices.base import Device
 
 _DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
-_ATTENTION = {
+ATTENTION = {
     "math": SDPBackend.MATH,
     "flash": SDPBackend.FLASH_ATTENTION,
     "efficient": SDPBackend.EFFICIENT_ATTENTION,
@@ -71,7 +71,7 @@ def conditions(
         if torch.is_autocast_enabled(device.target.type):
             stack.enter_context(torch.autocast(device.target.type, enabled=False))
         if attention != "auto":
-            stack.enter_context(sdpa_kernel(_ATTENTION[attention]))
+            stack.enter_context(sdpa_kernel(ATTENTION[attention]))
         environment |= {
             "precision": precision,
             "threads": torch.get_num_threads(),
@@ -81,7 +81,7 @@ def conditions(
             "cudnn_benchmark": torch.backends.cudnn.benchmark,
             "cudnn_deterministic": torch.backends.cudnn.deterministic,
         }
-        yield Conditions(device, precision, _autocast(device, precision), environment, notes)
+        yield Conditions(device, precision, autocast_for(device, precision), environment, notes)
 
 
 def _set(stack: ExitStack, owner: object, name: str, value: object) -> None:
@@ -105,7 +105,9 @@ def _set_tf32(stack: ExitStack, allowed: bool) -> None:
     backends.cuda.matmul.allow_tf32 = backends.cudnn.allow_tf32 = allowed
 
 
-def _autocast(device: Device, precision: str) -> Callable[[], AbstractContextManager[Any]] | None:
+def autocast_for(
+    device: Device, precision: str
+) -> Callable[[], AbstractContextManager[Any]] | None:
     if precision == "fp32":
         return None
     autocast = partial(torch.autocast, device.target.type, dtype=_DTYPES[precision])

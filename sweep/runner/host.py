@@ -13,15 +13,34 @@ def usable_cpus(root: Path = Path("/")) -> int:
     return max(1, int(min([len(_affinity()), *_quotas(root)])))
 
 
+def cores(root: Path = Path("/")) -> list[list[int]]:
+    """The CPUs that this process may run on, grouped by the physical core that they share."""
+    found: dict[str, list[int]] = {}
+    for cpu in sorted(_affinity()):
+        siblings = root / f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list"
+        found.setdefault(read(siblings) or str(cpu), []).append(cpu)
+    return list(found.values())
+
+
+def cgroups(controller: str, root: Path = Path("/")) -> Iterator[Path]:
+    """The folder of our cgroup and of each above it, under cgroup v1 or v2."""
+    for line in read(root / "proc/self/cgroup").splitlines():
+        _, controllers, name = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            group = Path(name.lstrip("/"))
+            for level in (group, *group.parents):
+                yield root / "sys/fs/cgroup" / controllers / level
+
+
 def cpu_name() -> str:
-    for line in _read(Path("/proc/cpuinfo")).splitlines():
+    for line in read(Path("/proc/cpuinfo")).splitlines():
         if line.startswith("model name"):
             return line.partition(":")[2].strip()
     return platform.processor() or platform.machine()
 
 
 def cpu_flags() -> set[str]:
-    for line in _read(Path("/proc/cpuinfo")).splitlines():
+    for line in read(Path("/proc/cpuinfo")).splitlines():
         if line.startswith(("flags", "Features")):
             return set(line.partition(":")[2].split())
     return set()
@@ -53,7 +72,7 @@ class LoadWatch:
     def _now() -> tuple[float, float, float]:
         ours = {f"cpu{index}" for index in _affinity()}
         busy = 0.0
-        for name, *ticks in map(str.split, _read(Path("/proc/stat")).splitlines()):
+        for name, *ticks in map(str.split, read(Path("/proc/stat")).splitlines()):
             if name in ours:
                 user, nice, system, _idle, _iowait, irq, softirq, steal = map(int, ticks[:8])
                 busy += (user + nice + system + irq + softirq + steal) / os.sysconf("SC_CLK_TCK")
@@ -67,21 +86,15 @@ def _affinity() -> set[int]:
 
 
 def _quotas(root: Path) -> Iterator[float]:
-    """The quota, in CPUs, of our cgroup and of each above it, under cgroup v1 or v2."""
-    for line in _read(root / "proc/self/cgroup").splitlines():
-        _, controllers, name = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        group = Path(name.lstrip("/"))
-        for level in (group, *group.parents):
-            folder = root / "sys/fs/cgroup" / controllers / level
-            files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-            words = " ".join(_read(folder / file) for file in files).split()
-            if len(words) == 2 and words[0].isdigit():
-                yield int(words[0]) / int(words[1])
+    """The quota, in CPUs, of each of our cgroups that has one."""
+    for folder in cgroups("cpu", root):
+        files = ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+        words = " ".join(read(folder / file) for file in files).split()
+        if len(words) == 2 and words[0].isdigit():
+            yield int(words[0]) / int(words[1])
 
 
-def _read(path: Path) -> str:
+def read(path: Path) -> str:
     try:
         return path.read_text()
     except OSError:

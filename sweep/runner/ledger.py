@@ -14,14 +14,17 @@ PARTS = (
     "activations",
     "other",
 )
+_MADE_IN = {"prepare": "other", "optimizer": "optimizer_scratch"}
 
 
 @dataclass
-class _Block:
+class Block:
     size: int
     born: int
     died: float = float("inf")
     part: str | None = None
+    owner: int | None = None
+    """For whoever splits memory another way, such as by module."""
 
 
 @dataclass(frozen=True)
@@ -31,45 +34,64 @@ class Peak:
 
 
 class Ledger:
-    def __init__(self, resident: dict[int, int]) -> None:
+    def __init__(self) -> None:
+        self.blocks: list[Block] = []
+        self.held = 0
+        self.owner: int | None = None
+        """Who owns the blocks that are allocated from now on."""
+        self._live: dict[int, Block] = {}
+        self._phase_start = self._peak = self._tick = self._peak_tick = 0
+
+    def hold(self, resident: dict[int, int]) -> None:
         """`resident` has the size of each block, by address, that is held at the start."""
-        self._live = {address: _Block(size, 0, part="other") for address, size in resident.items()}
-        self._blocks = list(self._live.values())
-        self._phase_start = len(self._blocks)
-        self._held = self._peak = sum(resident.values())
-        self._tick = self._peak_tick = 0
+        self._live = {address: Block(size, 0, part="other") for address, size in resident.items()}
+        self.blocks = list(self._live.values())
+        self._phase_start = len(self.blocks)
+        self.held = self._peak = sum(resident.values())
 
     def allocate(self, address: int, size: int) -> None:
         # An address that is handed out again was freed, even if the trace did not see it.
         self.free(address)
         self._tick += 1
-        self._live[address] = _Block(size, self._tick)
-        self._blocks.append(self._live[address])
-        self._held += size
-        if self._held > self._peak:
-            self._peak, self._peak_tick = self._held, self._tick
+        self._live[address] = Block(size, self._tick, owner=self.owner)
+        self.blocks.append(self._live[address])
+        self.held += size
+        if self.held > self._peak:
+            self._peak, self._peak_tick = self.held, self._tick
 
     def free(self, address: int) -> None:
         if block := self._live.pop(address, None):
             self._tick += 1
             block.died = self._tick
-            self._held -= block.size
+            self.held -= block.size
 
-    def end_phase(self, default_part: str, parts: dict[int, str]) -> None:
-        """Name the live blocks in `parts`, and give the phase's other blocks `default_part`.
+    def end_phase(self, phase: str, parts: dict[int, str]) -> None:
+        """Name the live blocks in `parts`, and the phase's other blocks after the phase.
 
         A name holds for a block's whole life: a gradient is one from the moment it is allocated.
         """
-        for block in self._blocks[self._phase_start :]:
-            block.part = default_part
-        self._phase_start = len(self._blocks)
+        for block in self.blocks[self._phase_start :]:
+            block.part = _MADE_IN.get(phase, "activations")
+        self._phase_start = len(self.blocks)
         for address, part in parts.items():
             if address in self._live:
                 self._live[address].part = part
 
+    def give(self, owners: dict[int, int]) -> None:
+        for address in owners.keys() & self._live.keys():
+            self._live[address].owner = owners[address]
+
+    def alive_at_peak(self) -> list[Block]:
+        return [block for block in self.blocks if block.born <= self._peak_tick < block.died]
+
     def peak(self) -> Peak:
         parts = dict.fromkeys(PARTS, 0)
-        for block in self._blocks:
-            if block.born <= self._peak_tick < block.died:
-                parts[block.part or "other"] += block.size
+        for block in self.alive_at_peak():
+            parts[block.part or "other"] += block.size
         return Peak(self._peak, parts)
+
+    def restart(self) -> int:
+        """The peak since the last call. Forgets the past, so that a long watch stays small."""
+        peak, self._peak = self._peak, self.held
+        self.blocks.clear()
+        return peak

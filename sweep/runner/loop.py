@@ -15,6 +15,7 @@ from sweep.results.stats import relative_interval
 from sweep.runner.devices.base import Device
 from sweep.runner.host import LoadWatch
 from sweep.runner.ledger import Peak
+from sweep.runner.limit import check_peak, guarded_pass
 from sweep.runner.meter import metered_pass
 from sweep.runner.workload import Workload
 
@@ -39,6 +40,10 @@ class Plan:
     steps_per_sample: int | Literal["auto"] = "auto"
     memory_passes: int = 2
     include_prepare: bool = False
+    memory_limit: int | None = None
+    """For a device whose allocator cannot hold to a limit itself."""
+    guard: bool = True
+    """Whether the first pass may be watched for that limit, operator by operator."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +80,7 @@ def timed_pass(workload: Workload, device: Device, plan: Plan, steps: int = 1) -
     if counter and not plan.include_prepare:
         counter.reset()
 
+    device.team.meet()
     device.synchronize()
     start = device.now()
     mark("start")
@@ -85,18 +91,25 @@ def timed_pass(workload: Workload, device: Device, plan: Plan, steps: int = 1) -
     elapsed = device.now() - start
 
     return Sample(
-        time_s=elapsed / steps,
         peak_bytes=counter.peak() if counter else None,
         reserved_bytes=counter.peak_reserved() if counter else None,
         phases_s=_phases(stamps, device, steps),
-        incidents=workload.incidents(output),
+        time_s=device.team.most(elapsed) / steps,
+        incidents=workload.incidents(output) + device.incidents(),
     )
 
 
 def take_readings(
-    workload: Workload, device: Device, plan: Plan, progress: Progress | None = None
+    workload: Workload,
+    device: Device,
+    plan: Plan,
+    progress: Progress | None = None,
+    afterwards: Callable[[Readings], None] = lambda readings: None,
 ) -> Readings:
-    """Warm up, time the repeats, and meter memory in passes that are not timed."""
+    """Warm up, time the repeats, and meter memory in passes that are not timed.
+
+    `afterwards` may make more passes, in which the meter still knows all that these have left.
+    """
     tell = progress or (lambda stage, number, total: None)
     readings = Readings()
     # With a peak counter, one traced pass is enough: it only splits the peak into parts.
@@ -105,11 +118,15 @@ def take_readings(
     def trace() -> None:
         gc.collect()
         peak, output = metered_pass(workload, device.target, plan.include_prepare)
+        check_peak(peak.total, plan.memory_limit)
         readings.peaks.append(peak)
         readings.memory_incidents += workload.incidents(output)
 
     with _collector_paused():
         done = 0
+        if plan.memory_limit and plan.guard:
+            workload.incidents(guarded_pass(workload, device.target, plan.memory_limit))
+            done = 1
         while done < plan.warmup or not workload.is_warm():
             _check_still_hopeful(done, plan)
             tell("warmup", done + 1, max(plan.warmup, done + 1))
@@ -122,11 +139,13 @@ def take_readings(
 
         load = LoadWatch()
         readings.samples, readings.steps_per_sample = _repeats(workload, device, plan, tell)
-        readings.other_load = load.other_load()
+        # To one rank, the others would look like a stranger's load.
+        readings.other_load = load.other_load() if device.team.size == 1 else None
 
         while len(readings.peaks) < traces:
             tell("memory", len(readings.peaks) + 1, traces)
             trace()
+        afterwards(readings)
     return readings
 
 
@@ -137,11 +156,11 @@ def _repeats(
     # With no warmup, the user wants to see the cold pass, which a second round would hide.
     adapt = plan.steps_per_sample == "auto" and plan.warmup > 0
     steps = 1 if plan.steps_per_sample == "auto" else plan.steps_per_sample
-    shortest = max(MIN_SAMPLE_S, 200 * _clock_cost_s(device))
+    shortest = max(MIN_SAMPLE_S, 200 * device.team.most(_clock_cost_s(device)))
     total = None if plan.repeats == "auto" else plan.repeats
     samples: list[Sample] = []
     start = device.now()
-    while not _enough([sample.time_s for sample in samples], device.now() - start, plan):
+    while not _enough([s.time_s for s in samples], device.team.most(device.now() - start), plan):
         tell("repeat", len(samples) + 1, total)
         samples.append(timed_pass(workload, device, plan, steps))
         if adapt and len(samples) == min(total or 3, 3):

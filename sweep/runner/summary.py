@@ -16,6 +16,9 @@ _INCIDENTS = {
     "skipped_step": "The gradient scaler skipped the optimiser in {}, so less work was done. "
     "Raise warmup so that the scale settles.",
     "recompiled": "torch.compile compiled again in {}. Raise warmup, or keep shapes fixed.",
+    "allocator_retry": "The CUDA allocator had to empty its cache and retry in {}, which is slow. "
+    "The point is at the edge of memory.",
+    "shared_device": "Another process was on the GPU in {}. Measure again when the card is free.",
 }
 _OUT_OF_MEMORY = (
     "out of memory",

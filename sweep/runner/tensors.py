@@ -1,5 +1,6 @@
 """Finds tensors, and the storages behind them."""
 
+import contextlib
 import dataclasses
 import gc
 from collections.abc import Iterable, Iterator, Mapping
@@ -35,19 +36,27 @@ def tensors_since_freeze() -> list[Tensor]:
     return [item for item in gc.get_objects() if issubclass(type(item), Tensor)]
 
 
-def storages(tensors: Iterable[Tensor], device: torch.device) -> dict[int, UntypedStorage]:
-    """The storages on `device` behind these tensors, by address, so that views count once."""
-    found = {}
+def dense_pieces(tensors: Iterable[Tensor], device: torch.device) -> Iterator[Tensor]:
+    """The tensors on `device` that have a storage: for a sparse one, its indices and values."""
     for tensor in tensors:
         if nn.parameter.is_lazy(tensor) or tensor.device != device:
             continue
         for piece in (tensor._indices(), tensor._values()) if tensor.is_sparse else (tensor,):
             try:
-                storage = piece.untyped_storage()
-                if storage.device == device and storage.nbytes():
-                    found[storage.data_ptr()] = storage
+                piece.untyped_storage()
             except (RuntimeError, NotImplementedError):
-                continue  # A tracer's or a transform's stand-in, with no memory of its own.
+                continue  # A transform's stand-in, or a layout that hides its memory.
+            yield piece
+
+
+def storages(tensors: Iterable[Tensor], device: torch.device) -> dict[int, UntypedStorage]:
+    """The storages on `device` behind these tensors, by address, so that views count once."""
+    found = {}
+    for piece in dense_pieces(tensors, device):
+        storage = piece.untyped_storage()
+        with contextlib.suppress(RuntimeError):  # a tracer's stand-in, with no memory of its own
+            if storage.device == device and storage.nbytes():
+                found[storage.data_ptr()] = storage
     return found
 
 

@@ -22,10 +22,16 @@ class Allocation:
     address: int
     size: int
     """Negative when the block is freed."""
+    time_ns: int
 
 
-Event = Allocation | str
-"""A block of memory, or the name of a marker or an operator."""
+class Name(str):
+    """Of a marker or an operator."""
+
+    time_ns: int
+
+
+Event = Allocation | Name
 
 
 def marker(name: str) -> None:
@@ -40,7 +46,7 @@ def tracing(device: torch.device, operators: bool = False) -> Iterator[list[Even
     if _autograd._profiler_enabled():
         raise SweepError(
             "torch's profiler is already running, and memory is measured with it. "
-            "Measure outside the `torch.profiler.profile` block."
+            "Measure outside any `torch.profiler.profile` or `sweep.profile` block."
         )
     config = _profiler.ProfilerConfig(
         _profiler.ProfilerState.KINETO,
@@ -62,17 +68,19 @@ def tracing(device: torch.device, operators: bool = False) -> Iterator[list[Even
     finally:
         with _no_stderr():
             trace = _autograd._disable_profiler()
-    timed = _walk(trace.experimental_event_tree(), device)
-    events += [event for _, event in sorted(timed, key=lambda pair: pair[0])]
+        found = _walk(trace.experimental_event_tree(), device)
+        events += sorted(found, key=lambda event: event.time_ns)
 
 
-def _walk(nodes: list[Any], device: torch.device) -> Iterator[tuple[int, Event]]:
+def _walk(nodes: list[Any], device: torch.device) -> Iterator[Event]:
     for node in nodes:
         if node.tag != _profiler._EventType.Allocation:
-            yield node.start_time_ns, node.name
+            name = Name(node.name)
+            name.time_ns = node.start_time_ns
+            yield name
             yield from _walk(node.children, device)
         elif (block := node.extra_fields).device == device:
-            yield node.start_time_ns, Allocation(block.ptr, block.alloc_size)
+            yield Allocation(block.ptr, block.alloc_size, node.start_time_ns)
 
 
 @contextmanager

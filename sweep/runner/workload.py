@@ -27,3 +27,9 @@ class Workload(Protocol):
 
     def incidents(self, output: object) -> list[str]:
         """What made the last step unlike a normal one, such as a loss that is not finite."""
+
+
+def held_by(workload: Workload, batch: Any) -> list[Tensor]:
+    """Every tensor that the workload and its batch hold between steps."""
+    named = [tensor for tensors in workload.holdings(batch).values() for tensor in tensors]
+    return named + workload.attached()

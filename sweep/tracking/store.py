@@ -2,10 +2,11 @@
 
 import logging
 import os
+import shutil
 import socket
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -80,11 +81,16 @@ class Store:
 
         if file := self.sqlite_file:
             file.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(file.with_name(f".{file.name}.lock")):
+            with self.turn():
                 if not file.exists():
                     _create_database(file)
                 return MlflowClient(self.uri)
         return MlflowClient(self.uri)
+
+    def turn(self) -> AbstractContextManager[object]:
+        """SQLite takes one writer at a time, and fails the others if they wait for long."""
+        file = self.sqlite_file
+        return FileLock(file.with_name(f".{file.name}.lock")) if file else nullcontext()
 
     def _knock(self) -> None:
         """Fail within seconds if nothing listens, before the slow import of MLflow."""
@@ -134,7 +140,9 @@ def _create_database(file: Path) -> None:
     except ImportError:  # It is private. Without it, the client makes the store in place.
         return
 
-    with tempfile.TemporaryDirectory(dir=file.parent, prefix=".new-store-") as folder:
+    for abandoned in file.parent.glob(f".new-{file.name}-*"):
+        shutil.rmtree(abandoned, ignore_errors=True)
+    with tempfile.TemporaryDirectory(dir=file.parent, prefix=f".new-{file.name}-") as folder:
         draft = Path(folder) / file.name
         engine = create_engine(_sqlite_uri(draft))
         # One sync at the end serves a draft as well as one for each of some hundred changes.
@@ -143,4 +151,6 @@ def _create_database(file: Path) -> None:
         engine.dispose()
         with draft.open("rb+") as written:
             os.fsync(written.fileno())
+        # A journal left by a store that was deleted would be played into the new one.
+        file.with_name(f"{file.name}-journal").unlink(missing_ok=True)
         draft.replace(file)

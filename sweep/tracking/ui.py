@@ -15,8 +15,8 @@ from urllib.parse import quote, urlencode
 
 from sweep.errors import SweepError, one_line
 from sweep.results.redact import redact
+from sweep.tracking.mirror import ROLE_TAG
 from sweep.tracking.store import DEFAULT_ENVIRONMENT, Store, quiet_mlflow
-from sweep.tracking.tracker import ROLE_TAG
 
 HOST = "127.0.0.1"
 _USUAL_PORT = 5000

@@ -11,6 +11,7 @@ from sweep.workloads.checkpointing import checkpoint_blocks
 from sweep.workloads.compiling import CompileWatch
 from sweep.workloads.model import LoadedModel
 from sweep.workloads.optimizers import build_optimizer, choose_optimizer
+from sweep.workloads.parallel import ParallelTask
 from sweep.workloads.tasks import BackwardTask, ForwardTask
 
 
@@ -38,6 +39,13 @@ def assemble(
         optimizer = build_optimizer(model.module, name, args)
         model.facts["optimizer"] = {"name": type(optimizer).__name__, **args}
     kind = BackwardTask
+    if settings.hardware.devices > 1:
+        if not task.has_backward or task.privacy != "none":
+            raise UnsupportedError(
+                "hardware.devices measures ranks that average their gradients. "
+                "Use task=backward or train, with task.privacy=none."
+            )
+        kind = ParallelTask
     if task.privacy != "none":
         optimizer = privacy.make_private(model, optimizer, task, conditions.precision, batch_size)
         kind = privacy.PrivateTask

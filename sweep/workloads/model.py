@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from sweep.config.schema import AudioData, AutoData, DataConfig, Point, TokenData, WaveformData
 from sweep.errors import SweepError
+from sweep.results.result import Parameters
 from sweep.runner.tensors import tensors_in
 from sweep.workloads.batch import Batch
 
@@ -99,6 +100,22 @@ class LoadedModel:
     def updates(self, batch: Batch) -> list[Batch]:
         """The batch of each optimiser update in one training step."""
         return [batch]
+
+    def children(self, module: nn.Module) -> list[tuple[str, nn.Module]]:
+        """The modules directly inside one, by the names that the user knows them by."""
+        return [(name, child) for name, child in module._modules.items() if child is not None]
+
+    def own_parameters(self, module: nn.Module) -> list[Tensor]:
+        return list(module.parameters(recurse=False))
+
+    def parameters(self) -> list[Tensor]:
+        return list(self.module.parameters())
+
+    def count_parameters(self) -> Parameters:
+        known = [each for each in self.parameters() if not nn.parameter.is_lazy(each)]
+        total = sum(each.numel() for each in known)
+        trainable = sum(each.numel() for each in known if each.requires_grad)
+        return Parameters(total, trainable, total - trainable)
 
     def describe(self) -> dict[str, Any]:
         """The facts and notes, with the `implementation` of each module that chooses one."""

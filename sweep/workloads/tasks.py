@@ -62,6 +62,10 @@ class ForwardTask:
     def incidents(self, output: object) -> list[str]:
         return ["recompiled"] if self.compiled and self.compiled.compiled_again() else []
 
+    def companions(self, parameter: Tensor) -> list[Tensor]:
+        """What training keeps for one parameter: its gradient and the optimiser's state."""
+        return []
+
     def sizes(self) -> dict[str, int]:
         """Fields of the result with the full size of what training adds."""
         return {}
@@ -82,6 +86,8 @@ class BackwardTask(ForwardTask):
         scaled: bool,
     ) -> None:
         super().__init__(model, make_batch, autocast or nullcontext)
+        self.loss: Callable[[Batch], Tensor] = model.loss
+        self.run_backward: Callable[[Tensor], object] = Tensor.backward
         self._device = device
         self._accumulation = accumulation
         self._optimizer = optimizer
@@ -100,20 +106,23 @@ class BackwardTask(ForwardTask):
         for update in self.model.updates(batch) if self._optimizer else [batch]:
             # Also needed here: a step may have several updates, and a sample several steps.
             self._clear_gradients()
-            losses += [self._backward(update, mark) for _ in range(self._accumulation)]
+            losses += self._accumulate(update, mark)
             if self._optimizer:
                 self._scaler.step(self._optimizer)
                 self._scaler.update()
                 mark("optimizer")
         return losses
 
+    def _accumulate(self, batch: Batch, mark: Mark) -> list[Tensor]:
+        return [self._backward(batch, mark) for _ in range(self._accumulation)]
+
     def _backward(self, batch: Batch, mark: Mark) -> Tensor:
         assert self._autocast
         with self._autocast():
-            loss = self.model.loss(batch)
+            loss = self.loss(batch)
         mark("forward")
         share = loss if self._accumulation == 1 else loss / self._accumulation
-        self._scaler.scale(share).backward()
+        self.run_backward(self._scaler.scale(share))
         mark("backward")
         return loss.detach()
 
@@ -130,6 +139,11 @@ class BackwardTask(ForwardTask):
         for part, tensors in added.items():
             self._sizes[part] = max(self._sizes.get(part, 0), size_of(tensors, self._device))
         return super().holdings(batch) | added
+
+    def companions(self, parameter: Tensor) -> list[Tensor]:
+        state = self._optimizer.state.get(parameter) if self._optimizer else None
+        gradient = parameter.grad if parameter.is_leaf else None
+        return list(tensors_in(gradient, getattr(parameter, "grad_sample", None), state))
 
     def _training_state(self) -> dict[str, list[Tensor]]:
         state = {"gradients": [p.grad for p in self._parameters if p.grad is not None]}

@@ -3,7 +3,6 @@
 import codecs
 import importlib
 import pydoc
-import runpy
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from sweep.errors import SweepError, one_line
+from sweep.workloads import snapshot
 
 
 @contextmanager
@@ -51,8 +51,18 @@ def _from_package(name: str) -> Any:
 
 def _from_file(file: str, attribute: str) -> Any:
     path = Path(file).expanduser().resolve()
+    module = ModuleType(path.stem)
+    module.__file__ = str(path)
+    code = compile(snapshot.text(path, snapshot.read_source), path, "exec", dont_inherit=True)
+    # Dataclasses look their module up by name while they are being defined.
+    sys.modules.setdefault(path.stem, module)
     with importable([path.parent]):
-        return runpy.run_path(str(path), run_name=path.stem).get(attribute)
+        try:
+            exec(code, vars(module))
+        finally:
+            if sys.modules[path.stem] is module:
+                del sys.modules[path.stem]
+    return vars(module).get(attribute)
 
 
 def require(module: str, extra: str, needed_for: str) -> ModuleType:
@@ -66,6 +76,11 @@ def require(module: str, extra: str, needed_for: str) -> ModuleType:
             f"{needed_for} needs {error.name}, which is not installed. "
             f"In sweep's folder, run: pip install '.[{extra}]'"
         ) from None
+
+
+def read_definition(path: Path, what: str) -> str:
+    """The text of a file that defines a model, as it was when the sweep began."""
+    return snapshot.text(path, lambda file: read_text(file, what))
 
 
 def read_text(path: Path, what: str) -> str:

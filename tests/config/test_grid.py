@@ -158,3 +158,36 @@ def test_every_key_is_documented():
     sections = [kind for kind in vars(schema).values() if type(kind) is type(schema.Section)]
     keys = {f.alias or name for kind in sections for name, f in kind.model_fields.items()}
     assert [key for key in keys if f"{key}`" not in page] == []
+
+
+@pytest.mark.parametrize(
+    ("line", "size"),
+    [(["seq_len=range(1,1000000001)"], 10**9), (["seed=1,2,3", "max_points=2"], 3)],
+)
+def test_a_grid_that_is_too_large_is_refused_with_the_key_that_lifts_the_limit(line, size):
+    with pytest.raises(SweepError, match=f"{size:,} points.*max_points={size}"):
+        build_grid(line, multirun=True)
+
+
+@pytest.mark.parametrize(
+    ("typed", "size"), [("16GiB", 2**34), ("1.5 gb", 15 * 10**8), ("2G", 2**31), ("4096", 4096)]
+)
+def test_sizes(typed, size):
+    grid = build_grid([f"hardware.memory_limit={typed}"], multirun=False)
+    assert grid.shared.hardware.memory_limit == size
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("hardware.memory_limit=16", "with its unit"),
+        ("timeout=soon", "such as 90"),
+        ("hydra/launcher=slurm", "Did you mean"),
+        ("hydra/launcher=basic hydra.launcher.n_jobs=2", "Correct that override"),
+        ("seq_len=interval(1,2)", "no fixed list"),
+        ("timeout=1,2", "cannot be swept"),
+    ],
+)
+def test_bad_ways_to_run(line, said):
+    with pytest.raises(SweepError, match=said):
+        build_grid(line.split(), multirun=True)

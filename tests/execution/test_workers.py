@@ -10,45 +10,16 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
-from helpers import MIB, QUICK
+from faulty import LINE, NET, run
+from helpers import MIB, cli, mlflow_runs
 
 import sweep
-from sweep.execution import workers
-
-NET = """\
-import ctypes, os, pathlib, signal, sys, time, torch
-
-class Net(torch.nn.Module):
-    def __init__(self, fault=None):
-        super().__init__()
-        self.fault = fault
-
-    def forward(self, x):
-        length = x.shape[1]
-        # What an earlier point in this process would have left behind.
-        left = vars(torch).setdefault("left_behind", {})
-        assert set(left) <= {length}
-        if not left: left[length] = torch.ones(length * 2**18)
-        print('{"kind": "exit", "code": 3}', flush=True)
-        if length == 2:
-            if self.fault == "allocate": torch.empty(2**60, dtype=torch.uint8)
-            if self.fault == "raise": raise ValueError("no luck")
-            if self.fault == "exit": sys.exit(7)
-            if self.fault == "segfault": ctypes.string_at(0)
-            if self.fault == "kill": os.kill(os.getpid(), signal.SIGKILL)
-            if self.fault == "server": os.kill(os.getppid(), signal.SIGKILL); time.sleep(60)
-            if self.fault == "hang": pathlib.Path("hanging").touch(); time.sleep(600)
-"""
-LINE = [*QUICK, "model=torch", "model._target_=net.Net", "data.dim=1", "steps_per_sample=1"]
+from sweep.execution import deaths, watchdog
 
 
 @pytest.fixture(autouse=True)
 def net(in_empty_folder):
     Path("net.py").write_text(NET)
-
-
-def run(*overrides):
-    return sweep.run([*LINE, "tracking=none", *overrides])
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
@@ -68,8 +39,15 @@ def test_rule_9_a_failure_is_recorded_and_the_sweep_goes_on():
         "segfault": ("error", "signal 11"),
         "kill": ("error", "signal 9"),
         "server": ("error", "signal 9"),
+        "term": ("error", "signal 15"),
+        "hang": ("timeout", "timeout=3 s"),
     }
-    results = run("seq_len=2,3", f"model.args.fault={','.join(expected)}")
+    results = run(
+        "seq_len=2,3",
+        "skip_after_oom=false",
+        "timeout=3s",
+        f"model.args.fault={','.join(expected)}",
+    )
     assert sweep.load(results.path) == results
     for (status, reason), (failed, after) in zip(
         expected.values(), results.curves().values(), strict=True
@@ -79,10 +57,12 @@ def test_rule_9_a_failure_is_recorded_and_the_sweep_goes_on():
         assert failed.time_s is failed.peak_memory_bytes is None
         assert failed.environment["precision"] == "fp32"
     assert "no luck" in next(results.path.glob("points/*raise/seq_len=2/worker.log")).read_text()
+    assert "in forward" in next(results.path.glob("points/*hang/seq_len=2/worker.log")).read_text()
+    assert ["sleep", "600"] not in [p.info["cmdline"] for p in psutil.process_iter(["cmdline"])]
 
 
 def test_a_kill_is_out_of_memory_when_the_kernel_counted_one(monkeypatch):
-    monkeypatch.setattr(workers, "oom_kills", iter([4, 5]).__next__)
+    monkeypatch.setattr(deaths, "oom_kills", iter([4, 5]).__next__)
     assert run("seq_len=2", "model.args.fault=kill")[0].status == "oom"
 
 
@@ -94,7 +74,8 @@ def test_the_whole_grid_is_checked_before_any_point_runs():
 
 def test_rule_2_the_worker_waits_while_progress_is_shown():
     from sweep.config.grid import build_grid
-    from sweep.execution.coordinator import Listener, run_grid
+    from sweep.execution.coordinator import run_grid
+    from sweep.execution.listener import Listener
 
     Path("net.py").write_text(
         "import pathlib, time, torch\n"
@@ -119,15 +100,17 @@ def test_rule_2_the_worker_waits_while_progress_is_shown():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGKILL"])
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP", "SIGKILL"])
 def test_stopping_keeps_what_was_measured_and_leaves_no_process(name):
     command = [sys.executable, "-m", "sweep", *LINE, "seq_len=1,2", "model.args.fault=hang", "-m"]
     process = subprocess.Popen(
-        [*command, "tracking=none"],
+        command,
         stdout=subprocess.PIPE,
         text=True,
         env=os.environ | {"TMPDIR": str(Path.cwd())},
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=lambda: [
+            signal.signal(n, signal.SIG_DFL) for n in (signal.SIGINT, signal.SIGHUP)
+        ],
     )
     while not Path("hanging").exists():
         assert process.poll() is None
@@ -137,8 +120,95 @@ def test_stopping_keeps_what_was_measured_and_leaves_no_process(name):
     shown, _ = process.communicate(timeout=60)
 
     _, alive = psutil.wait_procs(family, timeout=5)
-    assert len(family) == 2
+    assert len(family) == 3  # the server, the worker and the model's own child
     assert [each for each in alive if each.status() != psutil.STATUS_ZOMBIE] == []
     assert [result.curve.x_value for result in sweep.load("outputs")] == [1]
     if name != "SIGKILL":
         assert process.returncode == 130 and " ok " in shown
+        assert mlflow_runs() == [("Net", "KILLED"), ("seq_len=1", "FINISHED")]
+
+
+def test_only_kills_in_our_own_cgroup_are_evidence(tmp_path):
+    (tmp_path / "proc/self").mkdir(parents=True)
+    (tmp_path / "proc/vmstat").write_text("pgfault 1\noom_kill 70\n")
+    assert deaths.oom_kills(tmp_path) == 70
+    (tmp_path / "proc/self/cgroup").write_text("0::/jobs/7\n")
+    for group, kills in (("jobs", 9), ("jobs/7", 2)):
+        (tmp_path / "sys/fs/cgroup" / group).mkdir(parents=True)
+        (tmp_path / "sys/fs/cgroup" / group / "memory.events").write_text(f"oom_kill {kills}\n")
+    assert deaths.oom_kills(tmp_path) == 2
+
+
+def test_headroom_is_within_the_cgroups_limit_and_counts_its_cache_as_free(tmp_path):
+    (tmp_path / "proc/self").mkdir(parents=True)
+    (tmp_path / "proc/self/cgroup").write_text("0::/\n")
+    group = tmp_path / "sys/fs/cgroup"
+    group.mkdir(parents=True)
+    (group / "memory.max").write_text(f"{1000 * MIB}\n")
+    (group / "memory.current").write_text(f"{900 * MIB}\n")
+    (group / "memory.stat").write_text(f"active_file {100 * MIB}\ninactive_file {50 * MIB}\n")
+    assert watchdog.headroom(tmp_path) == (1000 - 900 + 150 - 128) * MIB
+
+
+def test_a_point_is_stopped_before_it_takes_the_machine_down(monkeypatch):
+    """On a machine that has 2 GiB to spare, as far as the watchdog knows. The point wants 4."""
+    real = watchdog.headroom
+    spare = real() - 2048 * MIB
+    monkeypatch.setattr(watchdog, "headroom", lambda: real() - spare)
+    first, grown, longer = run("seq_len=1,2,3", "model.args.fault=grow")
+    assert (first.status, grown.status, longer.status) == ("ok", "oom", "skipped")
+    assert "about to run out" in grown.reason
+    assert "seq_len=2 ran out of memory" in longer.reason
+
+
+def test_a_memory_limit_holds_to_the_byte():
+    needs = 16 * (MIB + 4)
+    limits = f"hardware.memory_limit=2MiB,{needs - 1},{needs}"
+    assert [result.status for result in run("seq_len=16", limits)] == ["oom", "oom", "ok"]
+
+
+def test_a_memory_limit_stops_a_step_long_before_its_peak():
+    (result,) = run(
+        "seq_len=2", "model.args.fault=grow", "hardware.memory_limit=64MiB", "timeout=30"
+    )
+    assert (result.status, result.time_s) == ("oom", None)
+
+
+def test_what_slurm_stops_is_left_to_resume(monkeypatch):
+    monkeypatch.setenv("SLURM_JOB_ID", "1")
+    with pytest.raises(KeyboardInterrupt):
+        run("seq_len=1,2,3", "model.args.fault=term")
+    assert [(r.curve.x_value, r.status) for r in sweep.load("outputs")] == [(1, "ok")]
+
+
+def test_fail_fast_stops_at_the_first_failure_but_not_at_an_oom():
+    results = run("seq_len=2", "model.args.fault=allocate,raise,none", "fail_fast=true")
+    assert [result.status for result in results] == ["oom", "error"]
+
+
+def test_one_cause_is_printed_once():
+    done = cli(
+        *LINE, "tracking=none", "seq_len=2", "batch_size=1,2,3", "model.args.fault=raise", "-m"
+    )
+    assert done.returncode == 1
+    assert (done.stderr.count("no luck"), done.stdout.count("no luck")) == (1, 1)
+    assert "Traceback" not in done.stderr
+
+
+def test_a_full_disk_loses_no_finished_point(monkeypatch):
+    """The second result.json is written to /dev/full, which is always out of space."""
+    real, written = Path.open, []
+
+    def fills_up(path, *args, **kwargs):
+        if path.suffix == ".draft" and "seq_len=" in str(path):
+            written.append(path)
+        full = path.suffix == ".draft" and len(written) > 1
+        return real(Path("/dev/full") if full else path, *args, **kwargs)
+
+    with monkeypatch.context() as patch, pytest.warns(UserWarning, match="Cannot write the tables"):
+        patch.setattr(Path, "open", fills_up)
+        with pytest.raises(sweep.SweepError, match=r"No space left on device.*resume=true"):
+            run("seq_len=1,3,4")
+    (first,) = sweep.load("outputs")
+    resumed = run("seq_len=1,3,4", "resume=true")
+    assert resumed[0] == first and [result.status for result in resumed] == ["ok"] * 3

@@ -13,10 +13,12 @@ from mlflow import MlflowClient
 import sweep
 from sweep.config.schema import Tracking
 from sweep.results.files import write_result
+from sweep.results.folder import PointFolder, SweepFolder
 from sweep.results.result import Place, Result
 from sweep.results.stats import Stats
+from sweep.tracking.entities import step_scale
 from sweep.tracking.store import Store, quiet_mlflow
-from sweep.tracking.tracker import Tracker, step_scale
+from sweep.tracking.tracker import Tracker
 from sweep.tracking.ui import serving
 
 TANH = [*QUICK, "model=torch", "model._target_=torch.nn.Tanh"]
@@ -32,13 +34,16 @@ def store(folder, request):
     return Store.of(Tracking(experiment=request.node.name), folder)
 
 
-def log(store, *results, then=lambda: None):
+def log(store, *results, planned=None):
     notices = []
-    lengths = [result.curve.x_value for result in results]
-    with Tracker(store, notices.append).curve("c", "seq_len", lengths, Path("f")) as log_point:
-        for result in results:
-            log_point(result, write_result(result, Path.cwd()))
-            then()
+    folder = SweepFolder.new(Path.cwd(), "f", "seq_len")
+    curve = folder.plan("key", "c", planned or [result.curve.x_value for result in results])
+    tracker = Tracker(store, notices.append)
+    for result in results:
+        home = PointFolder.of(curve, result.curve).path
+        write_result(result, home)
+        tracker.log(folder, result, home)
+    tracker.sync(folder, folder.results())
     return notices
 
 
@@ -73,20 +78,16 @@ def test_fractional_lengths_have_a_stated_scale_and_oom_has_no_figures(store):
 
 
 def test_more_than_mlflow_takes_at_once(store):
-    config = {f"key{n}": n for n in range(150)} | {"a[0]?": "x" * 7000}
+    config = {f"key{n}": n for n in range(150)} | {"a[0]?": "x" * 7000, "a(0)!": 1, "..": "\0"}
     assert log(store, at(1, config=config, time_s=Stats.of(range(1, 1501)))) == []
     client, found = runs(store)
     child = found["seq_len=1"]
-    assert len(child.data.params) == 151
+    assert len(child.data.params) == 153
     assert len(client.get_metric_history(child.info.run_id, "time_s.samples")) == 1500
 
 
 def test_an_interrupted_curve_is_closed_as_killed(store):
-    def interrupt():
-        raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        log(store, at(1), then=interrupt)
+    log(store, at(1), planned=[1, 2])
     assert runs(store)[1]["c"].info.status == "KILLED"
 
 
@@ -156,9 +157,9 @@ def test_a_real_server_by_uri(store):
 
 
 @pytest.mark.slow
-def test_sweeps_that_start_together_share_a_new_store():
+def test_four_sweeps_that_start_together_share_a_new_store():
     command = [sys.executable, "-m", "sweep", *TANH]
-    assert [process.wait() for process in [subprocess.Popen(command) for _ in range(2)]] == [0, 0]
-    assert len(sweep.load("outputs")) == 2
+    assert [process.wait() for process in [subprocess.Popen(command) for _ in range(4)]] == [0] * 4
+    assert len(sweep.load("outputs")) == 4
     statuses = sqlite3.connect("outputs/mlflow.db").execute("select status from runs").fetchall()
-    assert statuses == [("FINISHED",)] * 4
+    assert statuses == [("FINISHED",)] * 8

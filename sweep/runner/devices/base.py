@@ -7,6 +7,8 @@ from typing import Any, Protocol
 
 import torch
 
+from sweep.runner.team import Team
+
 
 class PeakCounter(Protocol):
     """An allocator's own high-water mark, which costs a step nothing."""
@@ -47,6 +49,19 @@ class Device(ABC):
 
     def __init__(self, target: torch.device) -> None:
         self.target = target
+        self.team = Team()
+
+    def limit_memory(self, limit: int) -> bool:
+        """Have the allocator refuse to go past `limit`, for good. False if it cannot."""
+        return False
+
+    def incidents(self) -> list[str]:
+        """What has disturbed the device since the last call."""
+        return []
+
+    def alike(self) -> dict[int, str]:
+        """The lasting name, by index, of each visible device that could stand in for this one."""
+        return {}
 
     @abstractmethod
     def synchronize(self) -> None:

@@ -1,13 +1,20 @@
 """An NVIDIA GPU."""
 
+from functools import cached_property
 from typing import Any
 
 import torch
 
 from sweep.errors import SweepError
-from sweep.runner.devices.base import Device, if_it_counts
+from sweep.runner import nvml
+from sweep.runner.devices.base import Device, PeakCounter, if_it_counts
 
 _NATIVE_FROM = {"fp16": (5, 3), "bf16": (8, 0)}
+
+
+def card_uuid(card: torch.device | int) -> str:
+    """The name that NVML knows a card by, whatever CUDA_VISIBLE_DEVICES makes its index."""
+    return f"GPU-{torch.cuda.get_device_properties(card).uuid}"
 
 
 class CudaCounter:
@@ -40,8 +47,33 @@ class Cuda(Device):
         torch.cuda.init()
         index = torch.cuda.current_device() if target.index is None else target.index
         super().__init__(torch.device("cuda", index))
-        self.counter = if_it_counts(CudaCounter(self.target), self.target)
-        self.traceable = self.counter is not None  # The same allocator does both.
+        self._retries = 0
+
+    # Not in __init__, so that describing a card that another point is using allocates nothing.
+    @cached_property
+    def counter(self) -> PeakCounter | None:  # type: ignore[override]
+        return if_it_counts(CudaCounter(self.target), self.target)
+
+    @property
+    def traceable(self) -> bool:  # type: ignore[override]
+        return self.counter is not None  # The same allocator does both.
+
+    def limit_memory(self, limit: int) -> bool:
+        total = torch.cuda.get_device_properties(self.target).total_memory
+        torch.cuda.set_per_process_memory_fraction(limit / total, self.target)
+        return True
+
+    def incidents(self) -> list[str]:
+        before = self._retries
+        self._retries = torch.cuda.memory_stats(self.target).get("num_alloc_retries", 0)
+        found = ["allocator_retry"] if self._retries > before else []
+        # Counted, not matched by pid: in a container, NVML gives the host's pids.
+        return found + ["shared_device"] * (len(nvml.processes(card_uuid(self.target)) or []) > 1)
+
+    def alike(self) -> dict[int, str]:
+        name = torch.cuda.get_device_name(self.target)
+        visible = range(torch.cuda.device_count())
+        return {n: card_uuid(n) for n in visible if torch.cuda.get_device_name(n) == name}
 
     def synchronize(self) -> None:
         torch.cuda.synchronize(self.target)

@@ -34,6 +34,13 @@ class Mps(Device):
         super().__init__(torch.device("mps", 0))
         self.counter = if_it_counts(AcceleratorCounter(), self.target)
 
+    def limit_memory(self, limit: int) -> bool:
+        torch.mps.set_per_process_memory_fraction(limit / torch.mps.recommended_max_memory())
+        return True
+
+    def alike(self) -> dict[int, str]:
+        return {0: "mps"}
+
     def synchronize(self) -> None:
         torch.mps.synchronize()
 

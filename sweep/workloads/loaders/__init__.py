@@ -15,6 +15,7 @@ def load_model(config: ModelConfig) -> LoadedModel:
         if isinstance(error, SweepError) or is_out_of_memory(error):
             raise
         key = "model.overrides" if config.loader == "speechbrain" else "model.args"
+        key = "model.path" if config.loader == "keras" else key
         given = config.plain()[key.removeprefix("model.")]
         raise SweepError(
             f"Cannot build {config.label}: {one_line(error)}. "

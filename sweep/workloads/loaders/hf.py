@@ -1,5 +1,6 @@
 """`model=hf`: a Hugging Face audio or text model, from its config."""
 
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from sweep.config.schema import HfModel
 from sweep.errors import SweepError, one_line, suggest
 from sweep.workloads.batch import Batch
 from sweep.workloads.model import DEFAULT_SAMPLE_RATE, LoadedModel
-from sweep.workloads.user_code import require
+from sweep.workloads.user_code import read_definition, require
 
 transformers = require("transformers", "hf", "model=hf")
 require("transformers.modeling_utils", "hf", "model=hf")
@@ -172,6 +173,8 @@ def load(config: HfModel) -> LoadedModel:
 
 
 def _build(config: HfModel) -> Any:
+    if (local := Path(config.name) / "config.json").is_file():
+        read_definition(local, "config")  # so that a resumed sweep sees a change in it
     try:
         settings = transformers.AutoConfig.from_pretrained(config.name, trust_remote_code=False)
     except (OSError, ValueError) as error:

@@ -16,7 +16,7 @@ from sweep.errors import SweepError, suggest
 from sweep.workloads.batch import Batch
 from sweep.workloads.model import LoadedModel
 from sweep.workloads.privacy import import_opacus
-from sweep.workloads.user_code import read_text
+from sweep.workloads.user_code import read_definition
 
 PUBLISHED: dict[str, dict[str, Any]] = {
     "linear": {"input_shape": [], "in_features": 512, "out_features": 512},
@@ -97,7 +97,9 @@ def _sizes(path: str | None, key: str) -> dict[str, Any]:
     if path is None:
         return PUBLISHED[key]
     try:
-        given = json.loads(read_text(Path(path).expanduser(), "layer config"), parse_float=_number)
+        given = json.loads(
+            read_definition(Path(path).expanduser(), "layer config"), parse_float=_number
+        )
     except json.JSONDecodeError as error:
         raise SweepError(f"{path}, line {error.lineno}: {error.msg}. Correct the JSON.") from None
     sections = {k.lower(): v for k, v in given.items()} if isinstance(given, dict) else {}

@@ -80,6 +80,9 @@ class ChainModel(LoadedModel):
     def make_untimed(self, stages: list[str]) -> nn.Module:
         return Chain(stages, self.objects)
 
+    def children(self, module: nn.Module) -> list[tuple[str, nn.Module]]:
+        return super().children(module.stages if isinstance(module, Chain) else module)
+
     def preprocess(self, raw: Batch, generator: torch.Generator) -> Batch:
         return Batch((self.untimed(raw.args[0], raw.lengths), raw.lengths))
 

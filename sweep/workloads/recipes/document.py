@@ -9,7 +9,7 @@ import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from sweep.errors import SweepError
-from sweep.workloads.user_code import read_text
+from sweep.workloads.user_code import read_definition
 
 KeyPath = tuple[str, ...]
 
@@ -21,7 +21,7 @@ def read(file: Path, at: KeyPath = (), parents: tuple[Path, ...] = ()) -> Mappin
     """The file, with each `!include:` replaced by what it includes. `at` is where it will sit."""
     if file.resolve() in parents:
         raise SweepError(f"{file} includes itself. Remove that !include.")
-    root = _compose(read_text(file, "recipe"), str(file))
+    root = _compose(read_definition(file, "recipe"), str(file))
     if not isinstance(root, MappingNode):
         raise SweepError(f"{file} is not a recipe: it has no `key: value` lines. Check the path.")
     if at:

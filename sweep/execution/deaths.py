@@ -1,0 +1,38 @@
+"""Why a worker died, as far as there is evidence."""
+
+import os
+import re
+import signal
+from pathlib import Path
+
+from sweep.results.result import Result
+from sweep.runner import host
+
+
+def oom_kills(root: Path = Path("/")) -> int:
+    """How many processes Linux has killed for want of memory: in our cgroup, if we are in one."""
+    counters = [
+        folder / name
+        for folder in host.cgroups("memory", root)
+        for name in ("memory.events", "memory.oom_control")
+    ]
+    for file in (*counters, root / "proc/vmstat"):
+        if found := re.search(r"^oom_kill (\d+)", host.read(file), re.MULTILINE):
+            return int(found[1])
+    return 0
+
+
+def cause_of_death(code: int, oom_killer_ran: bool) -> Result:
+    if code == -9 and oom_killer_ran:
+        return Result(status="oom", reason="The kernel killed the worker to free memory.")
+    if code < 0:
+        reason = f"The worker was killed by signal {-code} ({signal.strsignal(-code)})."
+    else:
+        reason = f"The worker exited with code {code} before it had a result."
+    return Result(status="error", reason=reason)
+
+
+def is_slurms_doing(code: int) -> bool:
+    """Slurm signals every process of a job that it pre-empts, cancels or finds past its time."""
+    names = ("SIGTERM", "SIGUSR1", "SIGUSR2")
+    return "SLURM_JOB_ID" in os.environ and -code in (getattr(signal, name) for name in names)

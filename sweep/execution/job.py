@@ -1,0 +1,199 @@
+"""Measures some curves on one machine, and writes their result.json. It knows nothing of MLflow.
+
+The folder is all its state, so a job that is run again does only what is missing.
+"""
+
+import random
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from sweep.config.schema import Point
+from sweep.errors import SweepError
+from sweep.execution.leases import lease_cards, lease_cores
+from sweep.execution.listener import Listener
+from sweep.execution.workers import Order, Workers
+from sweep.results import files
+from sweep.results.folder import PointFolder, digest
+from sweep.results.merge import merge_rounds
+from sweep.results.provenance import provenance, timestamp
+from sweep.results.redact import redact
+from sweep.results.result import Place, Result, Source
+
+# Along these, and only these, more is sure to need more memory.
+_GROWING = ("seq_len", "batch_size")
+_AFTER_OOM = "ran out of memory, and this point is larger. Use skip_after_oom=false to try it."
+_NO_EFFECT_ON_FIGURES = ("mlflow", "hydra-core")
+
+Slot = tuple[PointFolder, Place, Point]
+Measure = Callable[[Order, Callable[[str, int, int | None], None]], Result]
+
+
+class Curve(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    folder: Path
+    identity: str
+    """Stands for its sweep, its config and its model's source."""
+    places: list[Place]
+    points: list[Point]
+
+
+class Job(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    curves: list[Curve]
+    texts: dict[str, str]
+    command: str
+    source: Source
+
+    @property
+    def points(self) -> list[Point]:
+        return [point for curve in self.curves for point in curve.points]
+
+
+class JobRun:
+    def __init__(
+        self, job: Job, workers: Workers, listener: Listener, together: Measure | None = None
+    ) -> None:
+        """`together` measures a point with ranks elsewhere, which have their devices already."""
+        self._job = job
+        self._workers = workers
+        self._listener = listener
+        self._together = together
+        self._environment: dict[str, Any] = provenance() | {"command": job.command}
+        self._first_oom: dict[Path, Place] = {}
+        self._waiting = cache(
+            lambda: listener.remark("Waiting for a device that another point is using.")
+        )
+
+    def run(self, wanted: Callable[[], bool] = lambda: True) -> None:
+        """`wanted` is asked before each point whether to go on."""
+        self._workers.describe(self._job.points)
+        slots = [slot for curve in self._job.curves for slot in self._slots(curve)]
+        rounds = slots[0][2].rounds
+        for number in range(1, rounds + 1):
+            pending = []
+            for slot in _interleaved(slots, number) if rounds > 1 else slots:
+                if not wanted():
+                    return
+                result = self._settle(*slot, number)
+                if result.failed and slot[2].fail_fast:
+                    return
+                if result.awaits_rounds:
+                    pending.append(slot)
+            slots = pending
+
+    def _slots(self, curve: Curve) -> Iterator[Slot]:
+        identity = digest(curve.identity, self._setting(curve))
+        if moved := PointFolder.supersede(curve.folder, identity):
+            self._listener.notice(
+                f"The recipe, source or environment of {curve.places[0].name} has changed, so it "
+                f"is measured again. Its earlier results are now in {moved}"
+            )
+        for place, point in zip(curve.places, curve.points, strict=True):
+            yield PointFolder.of(curve.folder, place), replace(place, id=identity), point
+
+    def _setting(self, curve: Curve) -> dict[str, Any]:
+        """What of this machine bears on a figure, beyond what the config fixes."""
+        point = curve.points[0]
+        here = self._workers.describe([point])[0]["environment"]
+        keys = ["device", "device_name", "device_memory_bytes", "cpu", "precision", "cuda", "cudnn"]
+        if point.hardware.threads is None:
+            keys.append("threads")
+        versions = self._environment["versions"].items()
+        return {key: here.get(key) for key in keys} | {
+            name: version for name, version in versions if name not in _NO_EFFECT_ON_FIGURES
+        }
+
+    def _settle(self, home: PointFolder, place: Place, point: Point, number: int) -> Result:
+        """The point's result after round `number`, measured only if it is not on disk."""
+        oom = self._first_oom.get(home.path.parent)
+        too_large = bool(
+            oom and point.skip_after_oom and place.x in _GROWING and place.x_value > oom.x_value
+        )
+        result = home.result()
+        if result and _stands(result, number, too_large):
+            assert result.curve
+            if result.curve.name != place.name:
+                result = replace(result, curve=place)
+                files.write_result(result, home.path)
+            self._listener.kept(result, home.path)
+        else:
+            if too_large:
+                assert oom
+                reason = f"{place.x}={oom.x_value} {_AFTER_OOM}"
+                result = self._stamped(Result(status="skipped", reason=reason), place, point)
+            else:
+                result = self._measure(home, place, point, number)
+            files.write_result(result, home.path)
+            self._listener.measured(result, home.path)
+        if result.status == "oom" and (oom is None or place.x_value < oom.x_value):
+            self._first_oom[home.path.parent] = place
+        return result
+
+    def _measure(self, home: PointFolder, place: Place, point: Point, number: int) -> Result:
+        if point.rounds == 1:
+            return self._in_worker(home, place, point)
+        if home.round(number) is None:
+            once = point.model_copy(update={"explain": False}) if number > 1 else point
+            result = self._stamped(self._in_worker(home, place, once), place, point)
+            if result.status != "ok":
+                return result
+            home.write_round(result, number)
+        return merge_rounds(home.rounds())
+
+    def _in_worker(self, home: PointFolder, place: Place, point: Point) -> Result:
+        home.path.mkdir(parents=True, exist_ok=True)
+        order = Order(point, home.path, self._job.texts)
+        with ExitStack() as stack:
+            if not self._together and self._job.source == "measured":
+                order = self._with_device(order, stack)
+            self._listener.started(place)
+            result = (self._together or self._workers.measure)(order, self._listener.progress)
+        log = home.path / "worker.log"
+        if log.exists() and not log.stat().st_size:
+            log.unlink()
+        return self._stamped(result, place, point)
+
+    def _with_device(self, order: Order, stack: ExitStack) -> Order:
+        hardware = order.point.hardware
+        if cards := dict(self._workers.describe([order.point])[0]["cards"]):
+            if hardware.devices > len(cards):
+                raise SweepError(
+                    f"hardware.devices={hardware.devices}, but {len(cards)} of one kind can be "
+                    "seen. Lower it, or check CUDA_VISIBLE_DEVICES."
+                )
+            lease = lease_cards(cards, hardware.devices, self._waiting)
+            return replace(order, cards=stack.enter_context(lease))
+        threads = hardware.threads and hardware.threads * hardware.devices
+        return replace(order, cpus=stack.enter_context(lease_cores(threads, self._waiting)))
+
+    def _stamped(self, result: Result, place: Place, point: Point) -> Result:
+        return replace(
+            result,
+            source=self._job.source,
+            curve=place,
+            config=redact(point.plain()),
+            environment=self._environment | result.environment | {"finished": timestamp()},
+        )
+
+
+def _stands(result: Result, number: int, too_large: bool) -> bool:
+    """Whether a stored result is the answer as of round `number`. A failure never is."""
+    if (result.reason or "").endswith(_AFTER_OOM):
+        return too_large
+    if result.awaits_rounds:
+        return bool(result.time_rounds_s and result.time_rounds_s.n >= number)
+    return not result.failed
+
+
+def _interleaved(slots: list[Slot], number: int) -> list[Slot]:
+    """Points at one x run together, in an order that differs by round, so that drift cancels."""
+    shuffled = random.Random(number).sample(slots, len(slots))
+    return sorted(shuffled, key=lambda slot: slot[1].x_value)

@@ -1,0 +1,148 @@
+"""The far side of a Hydra launcher: the process that calls it, and the jobs that it starts.
+
+The launcher has a process to itself, because it changes Hydra's global state and the logging.
+"""
+
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+import time
+import traceback
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import psutil
+from pydantic import BaseModel, ConfigDict
+
+from sweep.config.engines import call_launcher
+from sweep.config.schema import Tracking
+from sweep.errors import SweepError, one_line
+from sweep.execution import processes
+from sweep.execution.job import Job, JobRun
+from sweep.execution.leases import lease_cores
+from sweep.execution.listener import Listener
+from sweep.execution.workers import Workers
+from sweep.results.redact import redact
+from sweep.results.result import Result
+
+# joblib and Ray set these in their workers, which would change what `hardware.threads` defaults to.
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+
+
+class Parcel(BaseModel):
+    """A job, and what it needs of the place where the command was typed."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    job: Job
+    cwd: Path
+    variables: dict[str, str]
+
+    @classmethod
+    def of(cls, job: Job) -> "Parcel":
+        job = job.model_copy(deep=True)
+        for curve in job.curves:
+            # A node never needs the tracking URI's password.
+            curve.points = [
+                point.model_copy(update={"tracking": Tracking(**redact(point.tracking.plain()))})
+                for point in curve.points
+            ]
+        variables = {name: os.environ[name] for name in _THREAD_VARIABLES if name in os.environ}
+        return cls(job=job, cwd=Path.cwd(), variables=variables)
+
+
+class Journal(Listener):
+    """Tells the coordinator, through a file that only this job writes."""
+
+    SUFFIX = ".journal"
+
+    def __init__(self, parcel: Path) -> None:
+        self._file = parcel.with_suffix(self.SUFFIX)
+
+    def write(self, kind: str, text: object = "") -> None:
+        with contextlib.suppress(FileNotFoundError), self._file.open("a") as journal:
+            journal.write(f"\n{json.dumps([kind, str(text)])}\n")
+
+    def notice(self, message: str) -> None:
+        self.write("notice", message)
+
+    def remark(self, message: str) -> None:
+        self.write("remark", message)
+
+    def measured(self, result: Result, folder: Path) -> None:
+        self.write("measured", folder)
+
+    def kept(self, result: Result, folder: Path) -> None:
+        self.write("kept", folder)
+
+
+def run_parcel(name: str) -> None:
+    """What the launcher calls, on whichever machine it has chosen."""
+    file = Path(name)
+    journal = Journal(file)
+    if not file.exists():  # The sweep has been stopped, or resumed by another.
+        return
+    journal.write("began")
+    parcel = Parcel.model_validate_json(file.read_text())
+    for variable in _THREAD_VARIABLES:
+        os.environ.pop(variable, None)
+    os.environ.update(parcel.variables)
+    points = parcel.job.points
+    try:
+        os.chdir(parcel.cwd)
+        with ExitStack() as stack:
+            # Importing torch would spoil a point that is being timed on the same cores.
+            with lease_cores(points[0].hardware.threads, lambda: None) as cpus:
+                workers = stack.enter_context(closing(Workers(points, parcel.job.source, cpus)))
+                workers.describe(points)
+            JobRun(parcel.job, workers, journal).run(wanted=file.exists)
+    except SweepError as error:
+        journal.write("refused", error)
+    except OSError as error:
+        journal.write("refused", f"A job stopped on {one_line(error)}. Go on with resume=true.")
+    except KeyboardInterrupt:
+        return
+    journal.write("finished")
+
+
+def main(desk_name: str, logs_name: str) -> None:
+    desk, logs = Path(desk_name), Path(logs_name)
+    earlier = _slurm_jobs(logs)
+
+    def clean_up() -> None:
+        # Asked first: once its parent is dead, a process is no longer among our children.
+        family = psutil.Process().children(recursive=True)
+        if (queued := _slurm_jobs(logs) - earlier) and shutil.which("scancel"):
+            subprocess.run(["scancel", *queued], check=False, timeout=5)
+        for process in family:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+
+    processes.stop_with_parent(clean_up)
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    order = json.loads((desk / "launch.json").read_text())
+    parcels = [str(desk / f"{index}.json") for index in range(order["jobs"])]
+    try:
+        call_launcher(order["launcher"], {"hardware": order["hardware"]}, logs, run_parcel, parcels)
+    except Exception as error:
+        traceback.print_exc()
+        (desk / "failure.txt").write_text(one_line(error))
+        # A launcher gives up at the first job that dies, and the others may still be running.
+        _wait_for(_slurm_jobs(logs) - earlier)
+    clean_up()
+    os._exit(0)
+
+
+def _slurm_jobs(logs: Path) -> set[str]:
+    """submitit names the script of each submission after its job."""
+    return {script.name.partition("_")[0] for script in logs.rglob("[0-9]*_submission.sh")}
+
+
+def _wait_for(jobs: set[str]) -> None:
+    while jobs and shutil.which("squeue"):
+        command = ["squeue", "--noheader", "--jobs", ",".join(jobs)]
+        if not subprocess.run(command, capture_output=True, check=False).stdout.strip():
+            return
+        time.sleep(10)

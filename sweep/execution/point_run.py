@@ -1,0 +1,143 @@
+"""Builds one point's model and measures it, in a worker."""
+
+import os
+import random
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy
+import torch
+
+from sweep.analysis.explanation import Explanation
+from sweep.config.schema import Point
+from sweep.errors import SweepError, UnsupportedError, one_line
+from sweep.execution.channel import Channel
+from sweep.execution.measurement import measure_model, set_up
+from sweep.results.result import Result
+from sweep.runner.devices import open_device
+from sweep.runner.devices.base import Device
+from sweep.runner.summary import is_out_of_memory
+from sweep.workloads.batch import Batch
+from sweep.workloads.feed import Feed
+from sweep.workloads.loaders import load_model
+
+_PROGRESS_EVERY_S = 0.25
+
+
+def or_failure(attempt: Callable[[], Result], context: dict[str, Any]) -> Result:
+    """What `attempt` returns, or else why it did not, with what `context` has by then."""
+    try:
+        return attempt()
+    except UnsupportedError as error:
+        return Result(status="skipped", reason=str(error), **context)
+    except (Exception, SystemExit) as error:
+        traceback.print_exc()
+        reason = str(error) if isinstance(error, SweepError) else one_line(error)
+        if is_out_of_memory(error):
+            return Result(status="oom", reason=reason, **context)
+        if not isinstance(error, SweepError) and "inputs" in context.get("workload", {}):
+            reason += (
+                f" (The input was {', '.join(context['workload']['inputs'])}. "
+                "Check that data and seq_len suit the model.)"
+            )
+        return Result(status="error", reason=reason, **context)
+
+
+class PointRun:
+    def __init__(
+        self, point: Point, channel: Channel | None = None, card: int = 0, home: Path | None = None
+    ) -> None:
+        """`home` is the point's folder, for the files of `explain=true`."""
+        self._point = point
+        self._channel = channel
+        self._card = card
+        self._home = home or Path()
+        self._context: dict[str, Any] = {}
+        """What is known so far, which a result keeps even if the point then fails."""
+        self._reported = time.monotonic()
+
+    def run(self) -> Result:
+        return or_failure(self._measure, self._context)
+
+    def _open_device(self) -> Device:
+        device = open_device(self._point.hardware.device)
+        if self._card and device.target.type == "cuda":
+            torch.cuda.set_device(self._card)
+            return open_device("cuda")
+        return device
+
+    def _measure(self) -> Result:
+        point = self._point
+        device = self._open_device()
+        limit = point.hardware.memory_limit
+        if limit and device.limit_memory(limit):
+            limit = None
+        for seed in (random.seed, numpy.random.seed, torch.manual_seed):
+            seed(point.seed)
+        # Once for the threads that build the model, and again after the imports that it brings.
+        with set_up(device, point) as entered:
+            self._share(environment=entered.environment)
+            start = time.perf_counter()
+            model = load_model(point.model)
+            model.module.to(device.target)
+            model.untimed.to(device.target)
+            device.synchronize()
+            build_s = time.perf_counter() - start
+
+        feed = Feed(point, model)
+        facts = feed.facts()
+        self._share(workload=model.describe() | facts, parameters=model.count_parameters())
+
+        def make_batch() -> Batch:
+            batch = feed.batch(device.target)
+            facts["inputs"] = self._context["workload"]["inputs"] = batch.shapes()
+            return batch
+
+        with set_up(device, point) as entered:
+            result = measure_model(
+                model,
+                point.model,
+                make_batch,
+                point,
+                entered,
+                batch_size=point.batch_size,
+                progress=self._progress,
+                memory_limit=limit,
+                explained=self._save if point.explain else None,
+            )
+        assert result.time_s
+        batches = point.task.accumulation * point.hardware.devices
+        rates = {unit: n * batches / result.time_s.mean for unit, n in feed.amounts().items()}
+        return replace(
+            result,
+            warnings=feed.warnings() + result.warnings,
+            build_s=build_s,
+            throughput_per_s=rates or None,
+            real_time_factor=1 / rates["seconds"] if "seconds" in rates else None,
+            workload=model.describe() | facts,
+            environment=entered.environment,
+        )
+
+    def _save(self, explanation: Explanation) -> None:
+        point = self._point
+        size = f"seq_len={point.seq_len}, batch_size={point.batch_size}"
+        explanation.save(self._home, f"{point.model.label}: {point.task.name}, {size}")
+
+    def _share(self, **known: Any) -> None:
+        """Tell the coordinator too, in case this process is killed."""
+        self._context |= known
+        if self._channel:
+            self._channel.send("context", result=Result(status="error", **self._context).to_dict())
+
+    def _progress(self, stage: str, number: int, total: int | None) -> None:
+        if not self._channel or time.monotonic() - self._reported < _PROGRESS_EVERY_S:
+            return
+        self._channel.send("progress", stage=stage, number=number, total=total)
+        # Wait while it is drawn: drawing would otherwise share the CPU with the next pass.
+        if self._channel.receive() is None:
+            os._exit(1)
+        self._reported = time.monotonic()

@@ -1,0 +1,97 @@
+"""The ranks of `hardware.devices=N`, as a worker sees them."""
+
+import json
+import multiprocessing
+import os
+import sys
+from dataclasses import replace
+from multiprocessing.connection import wait
+from pathlib import Path
+from typing import Any
+
+import torch.distributed as dist
+
+from sweep.config.schema import Point
+from sweep.execution import processes
+from sweep.execution.channel import Message
+from sweep.execution.deaths import cause_of_death, oom_kills
+from sweep.execution.point_run import PointRun
+from sweep.results.merge import merge_ranks
+from sweep.results.result import Result
+from sweep.runner import host
+from sweep.runner.devices.base import Device
+from sweep.runner.team import Ranks
+from sweep.workloads import snapshot
+
+
+class RankRun(PointRun):
+    """`meeting` is a file, or the host, port and key prefix of a store that is already up."""
+
+    def __init__(self, point: Point, rank: int, card: int, neighbours: int, meeting: Any) -> None:
+        share = host.usable_cpus() // neighbours
+        threads = point.hardware.threads or max(1, min(share, len(host.cores()) // neighbours))
+        hardware = point.hardware.model_copy(update={"threads": threads})
+        super().__init__(point.model_copy(update={"hardware": hardware}), None, card)
+        self._rank = rank
+        self._meeting = meeting
+        self._crowded = threads > share
+
+    def _open_device(self) -> Device:
+        device = super()._open_device()
+        size = self._point.hardware.devices
+        store: Any
+        if isinstance(self._meeting, str):
+            store = dist.FileStore(self._meeting, size)
+        else:
+            address, port, prefix = self._meeting
+            store = dist.PrefixStore(prefix, dist.TCPStore(address, port))
+        backend = "nccl" if device.target.type == "cuda" else "gloo"
+        dist.init_process_group(backend, store=store, rank=self._rank, world_size=size)
+        device.team = Ranks()
+        return device
+
+    def _measure(self) -> Result:
+        result = super()._measure()
+        # One of its own, so that no rank leaves while another is still in its last step.
+        dist.barrier()
+        crowded = ["The ranks have more threads than there are CPUs. Use fewer hardware.devices."]
+        return replace(
+            result,
+            warnings=result.warnings + crowded * self._crowded,
+            environment=result.environment | {"backend": str(dist.get_backend())},
+            first_pass_s=None,  # That pass was spent on finding unused parameters.
+        )
+
+
+def run_ranks(point: Point, request: Message, may_fork: bool) -> Result:
+    """Start a process for each rank on this machine. The first to fail ends them all."""
+    size, scratch = point.hardware.devices, Path(request["scratch"])
+    scratch.mkdir(exist_ok=True)
+    if sys.platform == "linux":  # The host's own name need not resolve.
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    context: Any = multiprocessing.get_context("fork" if may_fork else "spawn")
+    ranks = [context.Process(target=_rank, args=(rank, request)) for rank in range(size)]
+    kills = oom_kills()
+    for process in ranks:
+        process.start()
+    results: dict[int, Result] = {}
+    while len(results) < size and all(result.status == "ok" for result in results.values()):
+        waiting = {process.sentinel: n for n, process in enumerate(ranks) if n not in results}
+        for rank in map(waiting.__getitem__, wait(list(waiting))):
+            ranks[rank].join()
+            if not (file := scratch / f"{rank}.json").exists():
+                results[rank] = cause_of_death(ranks[rank].exitcode, oom_kills() > kills)
+            else:
+                results[rank] = Result.from_dict(json.loads(file.read_text()))
+    return merge_ranks(results)
+
+
+def _rank(rank: int, request: Message) -> None:
+    processes.die_with_parent()
+    snapshot.freeze(request["texts"])
+    point, scratch = Point.model_validate(request["points"][0]), Path(request["scratch"])
+    card = request["cards"][rank] if request["cards"] else 0
+    run = RankRun(point, rank, card, point.hardware.devices, str(scratch / "meeting"))
+    (scratch / f"{rank}.json").write_text(json.dumps(run.run().to_dict()))
+    sys.stdout.flush()
+    os._exit(0)  # A process group whose peer has gone can hang in its destructor.

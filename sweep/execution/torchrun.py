@@ -1,0 +1,103 @@
+"""A sweep under torchrun. Rank 0 coordinates and logs; the others measure what it tells them to."""
+
+import json
+import os
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from datetime import timedelta
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from sweep.config.grid import Grid
+from sweep.config.schema import Point
+from sweep.errors import SweepError
+from sweep.execution.job import Measure
+from sweep.execution.workers import Order, Workers
+from sweep.results.collection import Results
+from sweep.results.merge import merge_ranks
+from sweep.results.result import Result
+
+
+def _world_size() -> int:
+    return int(os.environ["WORLD_SIZE"]) if "TORCHELASTIC_RUN_ID" in os.environ else 1
+
+
+def is_follower(grid: Grid) -> bool:
+    size = _world_size()
+    if size > 1 and (grid.launcher or {e.point.hardware.devices for e in grid.entries} != {size}):
+        raise SweepError(
+            f"torchrun has started {size} ranks. Use hardware.devices={size}, and no launcher."
+        )
+    return size > 1 and os.environ["RANK"] != "0"
+
+
+class _Rank:
+    """This process's link to the others, through the store that torchrun keeps."""
+
+    def __init__(self, workers: Workers) -> None:
+        from torch.distributed import PrefixStore, rendezvous
+
+        self._workers = workers
+        self._prefix = f"sweep/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"
+        # Rank 0 may be busy with the check, or with MLflow, for a long while.
+        store, self.rank, self.size = next(rendezvous("env://", timeout=timedelta(days=7)))
+        self.store = PrefixStore(self._prefix, store)
+
+    def measure(self, order: Order, number: int) -> None:
+        address, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+        seat = {
+            "rank": self.rank,
+            "card": int(os.environ["LOCAL_RANK"]),
+            "neighbours": int(os.environ["LOCAL_WORLD_SIZE"]),
+            "meeting": [address, port, f"{self._prefix}/{number}/group"],
+        }
+        failed = f"{number}/first_to_fail"
+        order = replace(order, seat=seat, called_off=lambda: self.store.check([failed]))
+        result = self._workers.measure(order, lambda *progress: None)
+        if result.status != "ok":
+            self.store.compare_set(failed, "", str(self.rank))
+        self.store.set(f"{number}/result/{self.rank}", json.dumps(result.to_dict()))
+
+    def receive(self, key: str) -> Any:
+        while not self.store.check([key]):  # A blocking `get` could not be interrupted.
+            time.sleep(0.05)
+        return json.loads(self.store.get(key))
+
+
+@contextmanager
+def leading(workers: Workers) -> Iterator[Measure | None]:
+    """Yields how to measure a point on every rank, or None if this is not torchrun."""
+    if _world_size() == 1:
+        yield None
+        return
+    link, numbers = _Rank(workers), count()
+
+    def measure(order: Order, progress: object) -> Result:
+        number = next(numbers)
+        link.store.set(f"{number}/order", json.dumps([order.point.plain(), order.texts]))
+        link.measure(order, number)
+        records = {rank: link.receive(f"{number}/result/{rank}") for rank in range(link.size)}
+        if link.store.check([f"{number}/first_to_fail"]):
+            first = link.receive(f"{number}/first_to_fail")
+            records = {first: records[first]} | records
+        return merge_ranks({rank: Result.from_dict(record) for rank, record in records.items()})
+
+    try:
+        yield measure
+    finally:
+        link.store.set(f"{next(numbers)}/order", "null")
+
+
+def follow(grid: Grid) -> Results:
+    points = [entry.point for entry in grid.entries]
+    with closing(Workers(points)) as workers, tempfile.TemporaryDirectory() as home:
+        link = _Rank(workers)
+        for number in count():
+            if (order := link.receive(f"{number}/order")) is None:
+                break
+            link.measure(Order(Point.model_validate(order[0]), Path(home), order[1]), number)
+    return Results()

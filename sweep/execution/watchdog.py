@@ -1,0 +1,103 @@
+"""Stops a worker that runs past its time, or is about to take all of the machine's memory."""
+
+import contextlib
+import os
+import re
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import psutil
+
+from sweep.execution import processes
+from sweep.results.result import Result
+from sweep.runner import host
+
+_GIB = 2**30
+# No process fills memory faster than this, so a look each second is enough until the end is near.
+_FASTEST_BYTES_PER_S = 10 * _GIB
+
+
+def headroom(root: Path = Path("/")) -> int:
+    """The bytes still to be had, less a reserve, under the machine's and cgroups' limits."""
+    machine = psutil.virtual_memory()
+    pools = [(machine.total, machine.available)]
+    for folder in host.cgroups("memory", root):
+        files = ("max", "current", "limit_in_bytes", "usage_in_bytes")
+        words = " ".join(host.read(folder / f"memory.{name}") for name in files).split()
+        if len(words) == 2 and words[0].isdigit() and int(words[0]) < machine.total:
+            stat = host.read(folder / "memory.stat")
+            prefix = "total_" if "total_active_file" in stat else ""
+            cache = sum(map(int, re.findall(rf"^{prefix}(?:in)?active_file (\d+)", stat, re.M)))
+            pools.append((int(words[0]), int(words[0]) - int(words[1]) + cache))
+    return min(free - min(max(total // 25, _GIB // 8), 2 * _GIB) for total, free in pools)
+
+
+class Watchdog(threading.Thread):
+    """Call `close` when the worker has ended. `verdict` says why, if it was stopped from here."""
+
+    def __init__(
+        self, pid: int, timeout_s: float | None, called_off: Callable[[], bool] | None = None
+    ) -> None:
+        super().__init__(daemon=True)
+        self.verdict: Result | None = None
+        self._pid = pid
+        self._timeout_s = timeout_s
+        self._called_off = called_off
+        self._ended = threading.Event()
+        self._deadline = time.monotonic() + (timeout_s or float("inf"))
+        self._room_at_start = headroom()
+        self.start()
+
+    def close(self) -> None:
+        self._ended.set()
+        self.join()
+
+    def run(self) -> None:
+        room = self._room_at_start
+        while not self._ended.wait(self._pause_s(room)):
+            room = headroom()
+            if time.monotonic() >= self._deadline:
+                self._ask_for_stack()
+                self.verdict = Result(
+                    status="timeout",
+                    reason=f"It ran past timeout={self._timeout_s:g} s. Raise that, or see in "
+                    "the log where it was.",
+                )
+            elif room < 0:
+                self.verdict = self._out_of_room(taken=self._room_at_start - room)
+            elif self._called_off and self._called_off():
+                self.verdict = Result(status="error", reason="Another rank failed.")
+            if self.verdict:
+                processes.kill_group(self._pid)
+                return
+
+    def _pause_s(self, room: int) -> float:
+        return max(0.01, min(1.0, room / _FASTEST_BYTES_PER_S, self._deadline - time.monotonic()))
+
+    def _ask_for_stack(self) -> None:
+        if sys.platform != "win32":
+            with contextlib.suppress(OSError):
+                os.killpg(self._pid, signal.SIGQUIT)
+            self._ended.wait(0.2)
+
+    def _out_of_room(self, taken: int) -> Result | None:
+        try:
+            worker = psutil.Process(self._pid)
+            held = sum(each.memory_info().rss for each in (worker, *worker.children(True)))
+        except psutil.Error:
+            return None
+        if held < taken / 2:
+            return Result(
+                status="error",
+                reason="The machine ran out of memory, most of it taken by other processes while "
+                "this point ran. Measure it again with resume=true.",
+            )
+        return Result(
+            status="oom",
+            reason=f"Stopped at {held / _GIB:.1f} GiB of resident memory, as the machine was "
+            "about to run out.",
+        )

@@ -1,0 +1,1 @@
+"""The same Workload, traced on fake tensors: peak memory and FLOPs without running it."""

@@ -1,0 +1,153 @@
+"""Fake tensors, which have a shape and no memory. All use of that private API of torch is here.
+
+Speech models turn lengths into masks and masks into shapes, which plain fake tensors cannot
+follow. So small tensors that depend on no weight and no signal also carry their real values.
+"""
+
+import logging
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, UntypedStorage
+from torch._subclasses import fake_tensor
+from torch.utils._mode_utils import no_dispatch
+from torch.utils._pytree import tree_map_only
+
+from sweep.errors import SweepError
+from sweep.runner.dispatch import OperatorMode, storage_key
+from sweep.runner.tensors import tensors_in
+
+aten = torch.ops.aten
+
+# The most elements whose values are followed. Random floats are signal, bar a layer-drop's draws.
+_MOST_INTEGERS = 2**24
+_MOST_FLOATS = 2**16
+_MOST_RANDOM_FLOATS = 64
+_NEEDS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+_CANNOT_TELL = (fake_tensor.DataDependentOutputException, fake_tensor.DynamicOutputShapeException)
+
+
+@contextmanager
+def fake_tensors() -> Iterator[None]:
+    """Every tensor that is made in the body is fake."""
+    logging.getLogger(fake_tensor.__name__).setLevel(logging.CRITICAL)
+    # With no fallback, or an operator that has no rule for its shapes would be run for real.
+    mode = fake_tensor.FakeTensorMode(allow_non_fake_inputs=True, allow_fallback_kernels=False)
+    with mode, _KnownValues():
+        yield
+
+
+class _KnownValues(OperatorMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self._values: dict[int, tuple[UntypedStorage, object]] = {}
+        """By fake storage, so that a view or a write through one needs no rule."""
+
+    def call(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        name = operator.overloadpacket.__name__
+        if operator.namespace != "aten" or (operator.is_view and name != "lift_fresh"):
+            return operator(*args, **kwargs)
+        inputs = list(tensors_in(args, kwargs))
+        shape_only = name.endswith("_like") or name.startswith("new_")
+        known = shape_only or all(map(self._knows, inputs))
+        if operator is aten.index.Tensor:
+            args = (args[0], [each for index in args[1] for each in self._positions(index)])
+        elif known and _NEEDS_VALUES.intersection(operator.tags):
+            real = self._run(operator, args, kwargs)
+            return tree_map_only(Tensor, lambda t: self._faked(t, inputs[0].device), real)
+        try:
+            output = operator(*args, **kwargs)
+        except _CANNOT_TELL:
+            raise _needs_values(operator) from None
+        except fake_tensor.UnsupportedOperatorException:
+            raise SweepError(
+                f"Cannot predict this model: torch has no rule for the shapes of {operator}. "
+                "Measure it instead."
+            ) from None
+
+        outputs, written = list(tensors_in(output)), list(_written(operator, args, kwargs))
+        random = torch.Tag.nondeterministic_seeded in operator.tags
+        if known and not name.startswith(("empty", "new_empty")) and _small(outputs, random):
+            real = self._run(operator, args, kwargs)
+            for fake, value in zip(outputs, tensors_in(real), strict=False):
+                if not any(fake is each for each in written):
+                    self._remember(fake, value)
+        else:
+            for tensor in written:
+                self._values.pop(storage_key(tensor.untyped_storage()), None)
+            if name in ("fill_", "zero_") and len(inputs) == 1 and _small(outputs, random):
+                self._filled(output, args[1] if name == "fill_" else 0)
+        return output
+
+    def _knows(self, tensor: Tensor) -> bool:
+        if not isinstance(tensor, fake_tensor.FakeTensor):
+            return True
+        return not tensor.is_sparse and storage_key(tensor.untyped_storage()) in self._values
+
+    def _real(self, tensor: Tensor) -> Tensor:
+        if not isinstance(tensor, fake_tensor.FakeTensor):
+            return tensor
+        blank = torch.empty((), dtype=tensor.dtype, device="cpu")
+        if not self._knows(tensor):  # Only its shape and type are wanted.
+            return blank.expand(tensor.shape)
+        storage = self._values[storage_key(tensor.untyped_storage())][0]
+        return blank.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
+
+    def _run(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        with no_dispatch():
+            args, kwargs = tree_map_only(Tensor, self._real, (args, kwargs))
+            return operator(*args, **kwargs | ({"device": "cpu"} if "device" in kwargs else {}))
+
+    def _remember(self, fake: Tensor, value: Tensor | float) -> None:
+        if not isinstance(fake, fake_tensor.FakeTensor) or fake.is_sparse:
+            return
+        storage = fake.untyped_storage()
+        key = storage_key(storage)
+        with no_dispatch():
+            real = torch.empty(storage.nbytes(), dtype=torch.uint8, device="cpu").untyped_storage()
+            self._values[key] = real, weakref.ref(storage, lambda _: self._values.pop(key, None))
+            self._real(fake).copy_(torch.as_tensor(value))
+
+    def _filled(self, tensor: Tensor, value: float) -> None:
+        if tensor.numel() * tensor.element_size() == tensor.untyped_storage().nbytes():
+            self._remember(tensor, value)
+
+    def _faked(self, real: Tensor, device: torch.device) -> Tensor:
+        fake = torch.empty(real.shape, dtype=real.dtype, device=device)
+        self._remember(fake, real)
+        return fake
+
+    def _positions(self, index: Tensor | None) -> list[Tensor | None]:
+        """A mask as the positions that it picks, whose number is then a plain shape."""
+        if index is None or index.dtype not in (torch.bool, torch.uint8):
+            return [index]
+        if not self._knows(index):
+            raise _needs_values("aten.index with a mask")
+        with no_dispatch():
+            picked = self._real(index).nonzero(as_tuple=True)
+        return [self._faked(each, index.device) for each in picked]
+
+
+def _small(outputs: list[Tensor], random: bool) -> bool:
+    floats = _MOST_RANDOM_FLOATS if random else _MOST_FLOATS
+    return all(
+        t.numel() <= (floats if t.is_floating_point() or t.is_complex() else _MOST_INTEGERS)
+        for t in outputs
+    )
+
+
+def _written(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[Tensor]:
+    if operator._schema.is_mutable:
+        for place, formal in enumerate(operator._schema.arguments):
+            if formal.alias_info and formal.alias_info.is_write:
+                yield from tensors_in(args[place] if place < len(args) else kwargs.get(formal.name))
+
+
+def _needs_values(operator: object) -> SweepError:
+    return SweepError(
+        f"Cannot predict this model: {operator} makes a shape or a choice from values that only a "
+        "real run has. Measure it instead."
+    )

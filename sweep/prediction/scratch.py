@@ -1,0 +1,2 @@
+def scratch_bytes(name, args, output):
+    return 0

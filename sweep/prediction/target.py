@@ -1,0 +1,164 @@
+"""The device that a prediction is for. For CUDA, it stands in for what a driver would decide."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+from unittest import mock
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from sweep.config.schema import Hardware, Point
+from sweep.errors import SweepError, UnsupportedError
+from sweep.runner.conditions import ATTENTION
+from sweep.runner.devices import open_device
+from sweep.runner.devices.cpu import Cpu
+from sweep.workloads.optimizers import choose_optimizer
+
+aten = torch.ops.aten
+
+
+class Target(Cpu):
+    """The CPU of this machine."""
+
+    left_out = "scratch space inside operators"
+
+    def __init__(self, name: str, hardware: Hardware) -> None:
+        super().__init__(torch.device(name))
+        self.hardware = hardware
+
+    @staticmethod
+    def of(hardware: Hardware) -> "Target":
+        name = hardware.device
+        if name == "cuda" or (name == "auto" and torch.cuda.is_available()):
+            return CudaTarget("cuda:0", hardware)
+        if open_device(name).target.type != "cpu":
+            raise SweepError("Predictions are for the CPU or CUDA. Use hardware=cpu or cuda.")
+        return Target("cpu", hardware)
+
+    @property
+    def precision(self) -> str:
+        asked = self.hardware.precision
+        return self.auto_precision()[0] if asked == "auto" else asked
+
+    def environment(self) -> dict[str, Any]:
+        return {"device": self.target.type, "precision": self.precision, **self.describe()}
+
+    @contextmanager
+    def standing_in(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            if self.hardware.attention != "auto":
+                stack.enter_context(nn.attention.sdpa_kernel(ATTENTION[self.hardware.attention]))
+            yield
+
+    def place(self, *modules: nn.Module) -> None:
+        """Move them to the device."""
+
+    def adjust(self, point: Point) -> Point:
+        """The point, with whatever torch would choose on the device but not for a fake tensor."""
+        return point
+
+    def block_bytes(self, size: int) -> int:
+        return size
+
+
+class CudaTarget(Target):
+    left_out = "the CUDA context, fragmentation, and the workspaces of cuBLAS and cuDNN"
+
+    def auto_precision(self) -> tuple[str, str]:
+        return "fp16", "the default on CUDA"
+
+    def describe(self) -> dict[str, Any]:
+        return {"device_name": "any CUDA GPU"}
+
+    @contextmanager
+    def standing_in(self) -> Iterator[None]:
+        # With a card in sight, torch would make a context on it, and trace another way.
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        library = torch.library.Library("aten", "IMPL")
+        attention = partial(_attention, self.hardware.attention)
+        library.impl("scaled_dot_product_attention", attention, "AutogradCUDA")
+        # Or autocast would turn itself off, and fp16 would come out equal to fp32.
+        with (
+            mock.patch("torch.cuda.amp.common.amp_definitely_not_available", lambda: False),
+            mock.patch("torch.cuda.is_bf16_supported", lambda *args, **kwargs: True),
+        ):
+            try:
+                yield
+            finally:
+                library._destroy()
+
+    def place(self, *modules: nn.Module) -> None:
+        """`Module.to` swaps tensors in place, which fake ones do not allow."""
+        moved: dict[Tensor, Tensor] = {}
+        for module in (inner for top in modules for inner in top.modules()):
+            if isinstance(module, nn.RNNBase):
+                raise UnsupportedError(
+                    "Cannot predict aten._cudnn_rnn, whose memory only cuDNN knows. Measure it."
+                )
+            for tensors in (module._parameters, module._buffers):
+                for name, old in tensors.items():
+                    if old is not None and old not in moved:
+                        new = old.detach().to(self.target)
+                        is_parameter = isinstance(old, nn.Parameter)
+                        moved[old] = nn.Parameter(new, old.requires_grad) if is_parameter else new
+                    tensors[name] = moved.get(old)  # type: ignore[assignment,arg-type]
+
+    def adjust(self, point: Point) -> Point:
+        """On CUDA, torch's optimisers work on all the parameters at once, with more scratch."""
+        name, args = choose_optimizer(point.task, point.model)
+        if name.lower() not in _FOREACH or args.keys() & {"foreach", "fused"}:
+            return point
+        task = point.task.model_copy(update={"optimizer_args": args | {"foreach": True}})
+        return point.model_copy(update={"task": task})
+
+    def block_bytes(self, size: int) -> int:
+        return -(-size // 512) * 512
+
+
+_FOREACH = ("adadelta", "adagrad", "adam", "adamax", "adamw", "asgd", "nadam", "radam", "rmsprop", "rprop", "sgd")
+
+
+def _attention(
+    kernel: str,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """The kernel that a card from Ampere on would get. With no driver, torch picks `math`."""
+    fused = kernel != "math" and q.dim() == 4 and q.dtype != torch.float64
+    half, width = q.element_size() == 2, q.shape[-1]
+    if (
+        fused
+        and kernel != "efficient"
+        and half
+        and attn_mask is None
+        and width == v.shape[-1] <= 256
+    ):
+        q, k, v = (F.pad(t, (0, -width % 8)) if width % 8 else t for t in (q, k, v))
+        flash = aten._scaled_dot_product_flash_attention(q, k, v, dropout_p, is_causal, scale=scale)
+        return flash[0][..., :width]
+    if attn_mask is not None and attn_mask.dtype == torch.bool:
+        attn_mask = torch.zeros_like(attn_mask, dtype=q.dtype)
+    aligned = not any(t.shape[-1] % (8 if half else 4) for t in (q, v))
+    if fused and aligned and k.shape[1] == q.shape[1]:
+        if attn_mask is not None:
+            keys = k.shape[-2]
+            attn_mask = F.pad(attn_mask, (0, -keys % 8))[..., :keys] if keys % 8 else attn_mask
+            attn_mask = attn_mask.expand(*q.shape[:-1], keys)
+        keeps = torch.is_grad_enabled() and any(t.requires_grad for t in (q, k, v))
+        return aten._scaled_dot_product_efficient_attention(
+            q, k, v, attn_mask, keeps, dropout_p, is_causal, scale=scale
+        )[0]
+    return aten._scaled_dot_product_attention_math(
+        q, k, v, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
+    )[0]

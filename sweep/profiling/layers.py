@@ -1,0 +1,190 @@
+"""Splits a step by module. Counting, timing and metering each have passes of their own."""
+
+import gc
+import weakref
+from collections import Counter
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sweep.analysis.explanation import Explanation, Layer
+from sweep.profiling.attribution import Attribution, bytes_of, shapes_of
+from sweep.profiling.flops import FlopCounter
+from sweep.profiling.tree import Tree
+from sweep.results.result import Result
+from sweep.runner.devices.base import Device
+from sweep.runner.dispatch import StorageWatch, storage_key
+from sweep.runner.meter import metered_pass
+from sweep.runner.recording import Recording
+from sweep.runner.tensors import dense_pieces, size_of, storages
+from sweep.runner.workload import held_by
+from sweep.workloads.tasks import BackwardTask, ForwardTask
+
+_TIMED_PASSES = 3
+_REST = {
+    "activations": "the loss",
+    "parameters": "untimed stages",
+    "buffers": "untimed stages",
+    "optimizer_scratch": "the optimiser's scratch",
+}
+
+
+@dataclass(eq=False)
+class _Saved:
+    """Lives for as long as autograd keeps the tensor."""
+
+    tensor: Tensor
+    index: int | None
+
+
+class Explainer:
+    """For a workload that is warm."""
+
+    def __init__(self, workload: ForwardTask, device: Device, include_prepare: bool) -> None:
+        self._workload = workload
+        self._device = device
+        self._include_prepare = include_prepare
+        self._tree = Tree(workload.model)
+        trains = isinstance(workload, BackwardTask)
+        self._outside = Layer((), "loss and optimiser", calls=int(trains))
+        self._output_bytes = 0
+
+    def explain(self, measured: Result) -> Explanation:
+        assert measured.time_s
+        uncounted = self._count()
+        self._time(passes=min(_TIMED_PASSES, measured.time_s.n))
+        weights = size_of((weight for weight, _ in self._tree.parameters), self._device.target)
+        explanation = Explanation(
+            self._tree.layers,
+            self._outside,
+            uncounted_operators=dict(uncounted.most_common()),
+            static_estimate_bytes=self._output_bytes + weights,
+            measured_time_s=measured.time_s.median,
+            measured_peak_bytes=None if (peak := measured.peak_bytes) is None else int(peak),
+        )
+        if self._device.traceable:
+            self._meter(explanation)
+        return explanation
+
+    def _add(self, index: int | None, amount: str, value: float) -> None:
+        layer = self._outside if index is None else self._tree.layers[index]
+        setattr(layer, amount, (getattr(layer, amount) or 0) + value)
+
+    def _start_at_zero(self, amount: str) -> None:
+        for index in (None, *range(len(self._tree.layers))):
+            self._add(index, amount, 0)
+
+    def _count(self) -> Counter[str]:
+        """Calls, shapes, FLOPs and what is kept for the backward pass."""
+
+        def returned(index: int, output: Any, is_leaf: bool) -> None:
+            layer = self._tree.layers[index]
+            layer.calls += 1
+            layer.output_shapes = layer.output_shapes or shapes_of(output)
+            self._output_bytes += bytes_of(output) * is_leaf
+
+        def pack(tensor: Tensor) -> _Saved:
+            saved = _Saved(tensor.detach(), attribution.running)
+            graph.append(weakref.ref(saved))
+            return saved
+
+        def mark(phase: str) -> None:
+            if phase == "forward" and not counted and torch.is_grad_enabled():
+                counted.append(self._count_kept([s for ref in graph if (s := ref())]))
+
+        graph: list[weakref.ref[_Saved]] = []
+        counted: list[bool] = []
+        attribution = Attribution(self._tree, returned=returned)
+        counter = FlopCounter(lambda flops: self._add(attribution.running, "flops", flops))
+        gc.collect()
+        batch = self._workload.prepare()
+        hooks = torch.autograd.graph.saved_tensors_hooks(pack, lambda saved: saved.tensor)
+        results = StorageWatch(self._device.target, lambda key, size: None, lambda key: None)
+        results.adopt(held_by(self._workload, batch))
+        results.allocated = lambda key, size: self._add(
+            attribution.running, "allocated_bytes", size
+        )
+        with attribution.watching(self._workload), hooks, counter, results:
+            output = self._workload.step(batch, mark)
+        results.forget()
+        mark("forward")
+        self._workload.incidents(output)
+        return counter.uncounted
+
+    def _count_kept(self, graph: list[_Saved]) -> bool:
+        """Each storage once, for the first module to save it."""
+        self._start_at_zero("kept_bytes")
+        target, tree = self._device.target, self._tree
+        weights = dense_pieces((tensor for tensor, _ in tree.parameters + tree.buffers), target)
+        seen = {storage_key(weight.untyped_storage()) for weight in weights}
+        for saved in graph:
+            for storage in (t.untyped_storage() for t in dense_pieces([saved.tensor], target)):
+                if storage_key(storage) not in seen:
+                    seen.add(storage_key(storage))
+                    self._add(saved.index, "kept_bytes", storage.nbytes())
+        return True
+
+    def _time(self, passes: int) -> None:
+        device = self._device
+        if device.stamp() is None:
+            return
+        turns: list[tuple[int | None, Any]] = []
+
+        def turn(index: int | None) -> None:
+            turns.append((index, device.stamp()))
+
+        for _ in range(passes):
+            gc.collect()
+            batch = self._workload.prepare()
+            with Attribution(self._tree, turn).watching(self._workload):
+                device.synchronize()
+                turn(None)
+                output = self._workload.step(batch, lambda phase: None)
+                turn(None)
+                device.synchronize()
+            for (index, start), (_, end) in pairwise(turns):
+                self._add(index, "time_s", device.seconds_between(start, end) / passes)
+            turns.clear()
+            self._workload.incidents(output)
+            del batch, output
+
+    def _meter(self, explanation: Explanation) -> None:
+        recording = Recording(self._device.target, keep_timeline=True)
+        ledger = recording.ledger
+
+        def hand_over(index: int | None) -> None:
+            ledger.owner = index
+            explanation.turns.append((recording.seconds, index))
+
+        def claim() -> None:
+            recording.note(partial(ledger.give, self._claims()))
+
+        attribution = Attribution(self._tree, lambda i: recording.note(partial(hand_over, i)))
+        gc.collect()
+        with attribution.watching(self._workload):
+            peak, _ = metered_pass(
+                self._workload, self._device.target, self._include_prepare, recording, claim
+            )
+        self._start_at_zero("peak_bytes")
+        rest: Counter[str] = Counter()
+        for block in ledger.alive_at_peak():
+            part = block.part or "other"
+            if block.owner is None:
+                rest[_REST.get(part, part)] += block.size
+            if block.owner is not None or part in ("activations", "optimizer_scratch"):
+                self._add(block.owner, "peak_bytes", block.size)
+        rest["other"] += max(0, (explanation.measured_peak_bytes or 0) - peak.total)
+        explanation.rest_bytes = {name: size for name, size in rest.most_common() if size}
+        explanation.memory = recording.timeline
+
+    def _claims(self) -> dict[int, int]:
+        """The layer, by address, of each weight and of all that goes with it."""
+        claims: dict[int, int] = {}
+        for tensor, index in reversed(self._tree.parameters + self._tree.buffers):
+            held = [tensor, *self._workload.companions(tensor)]
+            claims |= dict.fromkeys(storages(held, self._device.target), index)
+        return claims

@@ -1,0 +1,162 @@
+"""A sweep's folder: what was planned in it, in sweep.json, and what has been measured."""
+
+import hashlib
+import json
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from sweep.errors import SweepError
+from sweep.results import files
+from sweep.results.collection import SUPERSEDED, read_result, result_files
+from sweep.results.result import FORMAT_VERSION, Place, Result
+
+_PLAN = "sweep.json"
+
+
+class FolderBusyError(SweepError):
+    pass
+
+
+def digest(*values: Any) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class PointFolder:
+    path: Path
+
+    @classmethod
+    def of(cls, curve: Path, place: Place) -> "PointFolder":
+        return cls(curve / files.folder_name(f"{place.x[-90:]}={place.x_value}"))
+
+    def result(self) -> Result | None:
+        return _readable(self.path / "result.json")
+
+    def round(self, number: int) -> Result | None:
+        return _readable(self.path / f"round-{number}.json")
+
+    def rounds(self) -> list[Result]:
+        found: list[Result] = []
+        while result := self.round(len(found) + 1):
+            found.append(result)
+        return found
+
+    def write_round(self, result: Result, number: int) -> None:
+        files.write_result(result, self.path, f"round-{number}.json")
+
+    @classmethod
+    def supersede(cls, curve: Path, identity: str) -> Path | None:
+        """Move aside the curve's points that have another identity, and say where they went."""
+        aside = None
+        for home in map(cls, sorted(curve.glob("*/"))):
+            result = home.result() or home.round(1)
+            if result and result.curve and result.curve.id != identity:
+                aside = aside or files.new_folder(curve.parents[1] / SUPERSEDED, curve.name)
+                home.path.rename(aside / home.path.name)
+        return aside
+
+
+def _readable(file: Path) -> Result | None:
+    """A file that was damaged from outside counts as missing, so that resuming mends it."""
+    with suppress(SweepError):
+        return read_result(file)
+    return None
+
+
+@dataclass
+class SweepFolder:
+    path: Path
+    id: str
+    x: str | None = None
+    curves: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """Each curve's `folder` and `x_values`, by a digest of its config."""
+
+    @classmethod
+    def new(cls, output_dir: Path, label: str, x: str) -> "SweepFolder":
+        path = files.new_folder(output_dir, f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{label}")
+        return cls(path, uuid.uuid4().hex, x)
+
+    @classmethod
+    def read(cls, path: Path) -> "SweepFolder":
+        """A folder with no readable plan has no `x`, and cannot be resumed."""
+        try:
+            plan = json.loads((path / _PLAN).read_text(encoding="utf-8"))
+            return cls(path, plan["id"], plan["x"], dict(plan["curves"]))
+        except (OSError, ValueError, KeyError, TypeError):
+            return cls(path, path.name)
+
+    @classmethod
+    def named(cls, path: Path, x: str) -> "SweepFolder":
+        folder = cls.read(path)
+        if folder.x is None:
+            raise SweepError(f"{path} has no {_PLAN}. Use resume=true, or name a sweep's folder.")
+        if folder.x != x:
+            raise SweepError(f"The curves in {path} run along {folder.x}. Add x={folder.x}.")
+        return folder
+
+    @classmethod
+    def find(cls, output_dir: Path, wanted: set[tuple[str, float]]) -> "SweepFolder | None":
+        """The newest of the sweeps that planned the most of these (curve key, x value) pairs."""
+
+        def shared(folder: SweepFolder) -> int:
+            curves = folder.curves.items()
+            return len(wanted & {(key, x) for key, curve in curves for x in curve["x_values"]})
+
+        plans = sorted(output_dir.glob(f"*/{_PLAN}"), key=lambda file: -file.stat().st_mtime_ns)
+        best = max((cls.read(file.parent) for file in plans), key=shared, default=None)
+        return best if best and shared(best) else None
+
+    @classmethod
+    def all_in(cls, root: Path) -> list["SweepFolder"]:
+        homes = (file.absolute().parent for file in result_files(root))
+        found = {home.parents[2] for home in homes if home.parent.parent.name == "points"}
+        return [cls.read(path) for path in sorted(found)]
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(FileLock(self.path / ".lock", timeout=0))
+            except Timeout:
+                raise FolderBusyError(
+                    f"A sweep is still running in {self.path}. Wait for it, or stop it."
+                ) from None
+            except (NotImplementedError, OSError):  # Some cluster file systems have no locks.
+                pass
+            else:
+                for draft in self.path.rglob(f".*{files.DRAFT}"):  # of a writer that was killed
+                    draft.unlink(missing_ok=True)
+            yield
+
+    def plan(self, key: str, name: str, x_values: list[float]) -> Path:
+        """Add a curve, or more points to one. Returns its folder."""
+        if key not in self.curves:
+            made = files.new_folder(self.path / "points", name)
+            self.curves[key] = {"folder": made.name, "x_values": []}
+        curve = self.curves[key]
+        curve["x_values"] = sorted({*curve["x_values"], *x_values})
+        return self.path / "points" / Path(curve["folder"]).name
+
+    def planned(self) -> dict[str, list[float]]:
+        """The x values of each curve, by the name of its folder."""
+        return {curve["folder"]: curve["x_values"] for curve in self.curves.values()}
+
+    def save(self) -> None:
+        plan = {"format_version": FORMAT_VERSION, "id": self.id, "x": self.x, "curves": self.curves}
+        files.write_atomically(self.path / _PLAN, json.dumps(plan, indent=2) + "\n")
+
+    def results(self, known: dict[Path, Result] | None = None) -> dict[Path, Result]:
+        """Each readable result, by its folder, in order of curve and x. `known` are not read."""
+        homes = (file.parent for file in self.path.glob("points/*/*/result.json"))
+        found = ((home, (known or {}).get(home) or PointFolder(home).result()) for home in homes)
+        placed = [(home, r, r.curve) for home, r in found if r and r.curve]
+        order = {name: index for index, name in enumerate(self.planned())}
+        placed.sort(key=lambda p: (order.get(p[0].parent.name, 0), p[0].parent, p[2].x_value))
+        return {home: result for home, result, _ in placed}

@@ -1,0 +1,36 @@
+"""What NVIDIA's driver says of a card. Each answer is None where NVML cannot give it."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+
+def processes(uuid: str) -> list[int] | None:
+    """The pids that compute on the card."""
+    found = _ask(uuid, lambda nvml: nvml.nvmlDeviceGetComputeRunningProcesses)
+    return None if found is None else [process.pid for process in found]
+
+
+def free_and_used_bytes(uuid: str) -> tuple[int, int] | None:
+    memory = _ask(uuid, lambda nvml: nvml.nvmlDeviceGetMemoryInfo)
+    return None if memory is None else (memory.free, memory.used)
+
+
+def _ask(uuid: str, question: Callable[[Any], Callable[[Any], Any]]) -> Any:
+    if (nvml := _library()) is None:
+        return None
+    try:
+        return question(nvml)(nvml.nvmlDeviceGetHandleByUUID(uuid))
+    except nvml.NVMLError:
+        return None
+
+
+@cache
+def _library() -> Any:
+    try:
+        import pynvml
+
+        pynvml.nvmlInit()
+    except Exception:
+        return None
+    return pynvml

@@ -1,0 +1,90 @@
+"""A result in MLflow's terms, within its limits."""
+
+import re
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+from sweep.results.folder import digest
+from sweep.results.result import Result, flatten
+
+Metric = tuple[str, float, int]
+"""A name, a value and a step."""
+
+_METRICS_PER_BATCH = 800
+_PARAMS_PER_BATCH = 100
+_KEY_LENGTH = 250
+_VALUE_LENGTH = 6000
+_LARGEST_STEP = 2**62
+_ON_CURVE = ("time_s.", "peak_memory_bytes.", "predicted_peak_memory_bytes")
+
+
+def step_scale(x_values: list[float]) -> int:
+    """MLflow's steps are integers: the smallest power of ten that makes these so."""
+    for digits in range(12):
+        scaled = [value * 10**digits for value in x_values]
+        if all(abs(value - round(value)) <= 1e-9 * abs(value) for value in scaled):
+            break
+        if max(map(abs, scaled)) * 10 > _LARGEST_STEP:
+            break
+    return 10**digits
+
+
+def point_metrics(result: Result, step: int) -> list[Metric]:
+    samples = [
+        (f"{name}.samples", value, index)
+        for name in ("time_s", "peak_memory_bytes")
+        if (stats := getattr(result, name))
+        for index, value in enumerate(stats.samples)
+    ]
+    return [(name, value, step) for name, value in result.metrics().items()] + samples
+
+
+def curve_metrics(result: Result, step: int) -> list[Metric]:
+    """Only what makes a curve worth a chart."""
+    metrics = result.metrics().items()
+    return [(k, v, step) for k, v in metrics if k.startswith(_ON_CURVE) and not k.endswith(".n")]
+
+
+def params(values: dict[str, Any]) -> dict[str, str]:
+    safe: dict[str, str] = {}
+    for key, value in flatten(values).items():
+        if value is not None:
+            name = re.sub(r"[^\w.\- ]|^\.", "_", key)[:_KEY_LENGTH]
+            if name in safe or not name:
+                name = f"{name[: _KEY_LENGTH - 7]}-{digest(key)[:6]}"
+            safe[name] = text(value)
+    return safe
+
+
+def text(value: object, length: int = _VALUE_LENGTH) -> str:
+    # PostgreSQL refuses NUL, and no store takes half of a surrogate pair.
+    whole = str(value).replace("\0", "\\0").encode(errors="backslashreplace").decode()
+    return whole if len(whole) <= length else f"{whole[: length - 3]}..."
+
+
+def run_name(name: str) -> str:
+    return text(name, _KEY_LENGTH)
+
+
+def finished(result: Result) -> str:
+    """Tells a result from an earlier or later one of the same point."""
+    return result.environment.get("finished") or result.environment.get("started", "")
+
+
+def finished_ms(result: Result) -> int:
+    """Logged again with the same time, a metric is not a second entry."""
+    try:
+        return int(datetime.fromisoformat(finished(result)).timestamp() * 1000)
+    except ValueError:
+        return 0
+
+
+def batches(metrics: list[Metric], texts: dict[str, str], when: int) -> Iterator[tuple[Any, Any]]:
+    from mlflow import entities
+
+    numbers = [entities.Metric(name, float(value), when, step) for name, value, step in metrics]
+    words = [entities.Param(key, value) for key, value in texts.items()]
+    while numbers or words:
+        yield numbers[:_METRICS_PER_BATCH], words[:_PARAMS_PER_BATCH]
+        numbers, words = numbers[_METRICS_PER_BATCH:], words[_PARAMS_PER_BATCH:]

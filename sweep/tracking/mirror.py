@@ -1,0 +1,196 @@
+"""One sweep in MLflow: a parent run for each curve, and a child run for each point.
+
+Each step can be done twice, and a child is closed only once all of it is there. So whatever was
+cut short, by a kill or a lost server, is completed by logging it again.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from sweep.results.folder import SweepFolder
+from sweep.results.result import Result, flatten
+from sweep.tracking import entities
+
+ROLE_TAG = "sweep.role"
+_PARENT_TAG = "mlflow.parentRunId"
+_CLOSED = ("FINISHED", "FAILED")
+_ATTACHED = ("result.json", "layers.csv", "layers.json", "explain.html", "trace.json")
+
+
+@dataclass
+class _Child:
+    run_id: str
+    status: str
+    version: str | None
+
+
+@dataclass
+class _Parent:
+    run_id: str
+    name: str
+    status: str
+    scale: int
+    params: set[str] = field(default_factory=set)
+    children: dict[str, _Child] | None = None
+    """By name. None until they have been looked up."""
+    superseded: bool = False
+
+
+class Mirror:
+    def __init__(self, client: Any, experiment_id: str, folder: SweepFolder) -> None:
+        self._client = client
+        self._experiment_id = experiment_id
+        self._folder = folder
+        self._parents: dict[str, _Parent] = {}
+        # A sweep with no plan on disk has no ids either, and its runs are known by name.
+        tag = "sweep.id" if folder.x else "sweep.folder"
+        for run in self._search(tag, folder.id):
+            tags = run.data.tags
+            self._parents[tags.get("sweep.curve_id", run.info.run_name)] = _Parent(
+                run.info.run_id,
+                run.info.run_name,
+                run.info.status,
+                int(tags["sweep.step_scale"]),
+                set(run.data.params),
+                superseded="sweep.superseded" in tags,
+            )
+
+    def log(self, result: Result, home: Path, x_values: list[float]) -> bool:
+        """Whether anything of the point was missing. `x_values` are all those of its curve."""
+        place = result.curve
+        assert place
+        parent = self._parent(result, x_values)
+        children, name = self._children(parent), entities.run_name(f"{place.x}={place.x_value}")
+        version, child = entities.finished(result), children.get(name)
+        if child and child.version not in (version, None):  # a failure, since measured again
+            self._client.delete_run(children.pop(name).run_id)
+        elif child and child.status in _CLOSED:
+            return False
+        if name not in children:
+            tags = {
+                ROLE_TAG: "point",
+                _PARENT_TAG: parent.run_id,
+                "sweep.finished": version,
+                "sweep.status": result.status,
+                "sweep.source": result.source,
+                "sweep.reason": result.reason,
+                "sweep.warnings": " ".join(result.warnings),
+            }
+            children[name] = _Child(self._create(name, tags), "RUNNING", version)
+        child, step = children[name], round(place.x_value * parent.scale)
+        when = entities.finished_ms(result)
+
+        own = entities.params(result.config | {"environment": result.environment})
+        self._send(child.run_id, entities.point_metrics(result, step), own, when)
+        for file in (home / attached for attached in _ATTACHED):
+            if file.exists():
+                self._client.log_artifact(child.run_id, str(file))
+        shared = entities.params({k: v for k, v in flatten(result.config).items() if k != place.x})
+        missing = {key: value for key, value in shared.items() if key not in parent.params}
+        self._send(parent.run_id, entities.curve_metrics(result, step), missing, when)
+        parent.params |= missing.keys()
+        self._close(child, "FAILED" if result.failed else "FINISHED")
+
+        statuses = [each.status for each in children.values()]
+        if sum(status in _CLOSED for status in statuses) >= len(x_values):
+            self._close(parent, "FAILED" if "FAILED" in statuses else "FINISHED")
+        elif parent.status != "RUNNING":
+            self._client.update_run(parent.run_id, status="RUNNING")
+            parent.status = "RUNNING"
+        return True
+
+    def close(self, curves: Iterable[tuple[Result, list[float]]]) -> None:
+        """Leave no run open. `curves` has a result, and the x values, of each curve on disk."""
+        sizes = {self._key(result, xs): len(xs) for result, xs in curves}
+        for key, parent in self._parents.items():
+            if key not in sizes and not parent.superseded and self._folder.x:
+                self._client.set_tag(parent.run_id, "sweep.superseded", "true")
+                parent.superseded = True
+            children = self._children(parent).values()
+            for child in children:
+                if child.status == "RUNNING":
+                    self._close(child, "KILLED")
+            statuses = [child.status for child in children]
+            if key in sizes:
+                whole = sum(status in _CLOSED for status in statuses) >= sizes[key]
+                end = "KILLED" if not whole else "FAILED" if "FAILED" in statuses else "FINISHED"
+                self._close(parent, end)
+            elif parent.status == "RUNNING":
+                self._close(parent, "KILLED")
+
+    def _key(self, result: Result, x_values: list[float]) -> str:
+        assert result.curve
+        return result.curve.id or _title(result, entities.step_scale(x_values))
+
+    def _parent(self, result: Result, x_values: list[float]) -> _Parent:
+        assert result.curve
+        key, scale = self._key(result, x_values), entities.step_scale(x_values)
+        if (parent := self._parents.get(key)) and parent.scale < scale:
+            # New points lie between its steps. It is only a view, so it is made again.
+            for child in self._children(parent).values():
+                self._client.delete_run(child.run_id)
+            self._client.delete_run(self._parents.pop(key).run_id)
+        if key not in self._parents:
+            title = _title(result, scale)
+            tags = {
+                ROLE_TAG: "curve",
+                "sweep.id": self._folder.id,
+                "sweep.curve_id": key,
+                "sweep.x": result.curve.x,
+                "sweep.source": result.source,
+                "sweep.step_scale": scale,
+                "sweep.folder": self._folder.path.name,
+                "mlflow.note.content": f"In these charts, the step is `{_step(result, scale)}`.",
+            }
+            run_id = self._create(title, tags)
+            self._parents[key] = _Parent(run_id, title, "RUNNING", scale, children={})
+        parent = self._parents[key]
+        if parent.name != (title := _title(result, parent.scale)):
+            self._client.update_run(parent.run_id, name=title)
+            parent.name = title
+        return parent
+
+    def _children(self, parent: _Parent) -> dict[str, _Child]:
+        if parent.children is None:
+            parent.children = {
+                run.info.run_name: _Child(
+                    run.info.run_id, run.info.status, run.data.tags.get("sweep.finished")
+                )
+                for run in self._search(_PARENT_TAG, parent.run_id)
+            }
+        return parent.children
+
+    def _search(self, tag: str, value: str) -> Iterator[Any]:
+        # No value of ours has a quote. A folder that was renamed to have one matches nothing.
+        wanted, token = f"tags.`{tag}` = '{value.replace(chr(39), '')}'", None
+        while True:
+            page = self._client.search_runs([self._experiment_id], wanted, page_token=token)
+            yield from page
+            if not (token := page.token):
+                return
+
+    def _create(self, name: str, tags: dict[str, Any]) -> str:
+        texts = {key: entities.text(value) for key, value in tags.items() if value}
+        return self._client.create_run(self._experiment_id, run_name=name, tags=texts).info.run_id
+
+    def _send(self, run: str, metrics: list[Any], params: dict[str, str], when: int) -> None:
+        for numbers, words in entities.batches(metrics, params, when):
+            self._client.log_batch(run, numbers, words)
+
+    def _close(self, run: _Parent | _Child, status: str) -> None:
+        if run.status != status:
+            self._client.set_terminated(run.run_id, status)
+            run.status = status
+
+
+def _step(result: Result, scale: int) -> str:
+    assert result.curve
+    return result.curve.x if scale == 1 else f"{result.curve.x} * {scale}"
+
+
+def _title(result: Result, scale: int) -> str:
+    assert result.curve
+    scaled = f" (step = {_step(result, scale)})" if scale > 1 else ""
+    return entities.run_name(f"{result.curve.name}{scaled}")

@@ -1,0 +1,89 @@
+"""The user's recipes and source files as they were when the sweep began.
+
+The check reads them from disk and hands their texts on. Each worker then builds from those texts,
+so that an edit in mid-sweep changes nothing, and a resumed sweep can tell that there was one.
+"""
+
+import hashlib
+import site
+import sys
+import sysconfig
+import tokenize
+from collections.abc import Callable, Iterable
+from importlib.abc import MetaPathFinder, SourceLoader
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+
+# Both are for the whole process, which is one worker.
+_frozen: dict[str, str] = {}
+_used: dict[str, str] = {}
+
+
+def freeze(texts: dict[str, str]) -> None:
+    """From now on, these files have these texts, to `text` and to `import`."""
+    _frozen.update(texts)
+    if any(name.endswith(".py") for name in texts):
+        sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder())
+
+
+def text(path: Path, read: Callable[[Path], str]) -> str:
+    name = str(path.resolve())
+    _used[name] = _frozen[name] if name in _frozen else read(path)
+    return _used[name]
+
+
+def read_source(path: Path) -> str:
+    with tokenize.open(path) as file:
+        return file.read()
+
+
+def take(modules: Iterable[nn.Module], imported: Iterable[str]) -> tuple[dict[str, str], str]:
+    """The texts that a model was built from, and a digest of them and of its classes' files.
+
+    `imported` names the Python modules that building it brought in.
+    """
+    libraries = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    not_theirs = [_PACKAGE, *(Path(folder).resolve() for folder in libraries)]
+    for file in _files(imported):
+        if not any(file.is_relative_to(folder) for folder in not_theirs):
+            text(file, read_source)
+    classes = {base for top in modules for each in top.modules() for base in type(each).__mro__}
+    files = {*_files(kind.__module__ for kind in classes), *(_PACKAGE / "models").glob("*.py")}
+    texts = [*_used.values(), *(read_source(file) for file in files if str(file) not in _used)]
+    return dict(_used), hashlib.sha256("\0".join(sorted(texts)).encode()).hexdigest()[:16]
+
+
+def _files(module_names: Iterable[str]) -> set[Path]:
+    # Through `__dict__`, since asking a lazy module for an attribute makes it import itself.
+    names = (getattr(sys.modules.get(n), "__dict__", {}).get("__file__") for n in module_names)
+    paths = (Path(name) for name in names if isinstance(name, str) and name.endswith(".py"))
+    return {path.resolve() for path in paths if path.is_file()}
+
+
+class _Finder(MetaPathFinder):
+    def find_spec(self, fullname: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(fullname, path, target)
+        if spec and spec.origin and str(Path(spec.origin).resolve()) in _frozen:
+            spec.loader = _Loader(spec.origin)
+            return spec
+        return None
+
+
+class _Loader(SourceLoader):
+    def __init__(self, file: str) -> None:
+        self._file = file
+
+    def get_filename(self, fullname: str) -> str:
+        return self._file
+
+    def get_data(self, path: str) -> bytes:
+        return Path(path).read_bytes()
+
+    def get_code(self, fullname: str) -> Any:
+        source = text(Path(self._file), read_source)
+        return compile(source, self._file, "exec", dont_inherit=True)

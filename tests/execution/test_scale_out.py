@@ -1,0 +1,226 @@
+"""Leases, Hydra's launchers and Optuna, and DistributedDataParallel."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from itertools import pairwise
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+from faulty import LINE, NET
+from helpers import MIB, QUICK, cli, free_port, mlflow_runs
+
+import sweep
+from sweep.execution.leases import lease_cards, lease_cores
+from sweep.runner import host
+
+TINY = [*QUICK, "model=brq_tiny", "seq_len=1,2", "batch_size=1,2", "hardware.threads=1"]
+LAUNCHERS = {
+    "joblib": ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"],
+    "submitit": ["hydra/launcher=submitit_local"],
+    "ray": ["hydra/launcher=ray_cpu", "+hydra.launcher.ray.init._node_ip_address=127.0.0.1"],
+}
+
+
+class Waits(Exception):
+    pass
+
+
+def waits():
+    raise Waits
+
+
+def test_each_lease_has_a_card_of_its_own_and_the_next_one_waits():
+    cards = {0: "GPU-a", 2: "GPU-b"}
+    with lease_cards(cards, 1, waits) as first:
+        with lease_cards(cards, 1, waits) as second:
+            assert (first, second) == ([0], [2])
+            with pytest.raises(Waits), lease_cards({5: "GPU-b"}, 1, waits):
+                pass
+        with pytest.raises(Waits), lease_cards(cards, 2, waits):
+            pass
+    with lease_cards(cards, 2, waits) as both:
+        assert both == [0, 2]
+
+
+def test_a_lease_of_cores_keeps_hyperthreads_together(monkeypatch):
+    monkeypatch.setattr(host, "cores", lambda: [[0, 4], [1, 5], [2, 6], [3, 7]])
+    monkeypatch.setattr(host, "usable_cpus", lambda: 8)
+    with lease_cores(1, waits) as one, lease_cores(2, waits) as two:
+        assert (one, two) == ([0, 4], [1, 5, 2, 6])
+        with pytest.raises(Waits), lease_cores(None, waits):
+            pass
+
+
+@pytest.fixture(scope="module")
+def basic_peaks(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("basic")
+    return [r.peak_bytes for r in sweep.run([*TINY, "tracking=none", f"output_dir={folder}"])]
+
+
+@pytest.mark.slow
+@pytest.mark.extra
+@pytest.mark.parametrize("name", LAUNCHERS)
+def test_a_launcher_gives_the_same_peaks_one_table_and_one_parent_a_curve(name, basic_peaks):
+    pytest.importorskip(f"hydra_plugins.hydra_{name}_launcher")
+    results = sweep.run([*TINY, *LAUNCHERS[name]])
+    assert [result.peak_bytes for result in results] == basic_peaks
+    assert len((results.path / "results.csv").read_text().splitlines()) == 5
+    names = ["brq_tiny batch_size=1", "brq_tiny batch_size=2", *["seq_len=1", "seq_len=2"] * 2]
+    assert mlflow_runs() == sorted((name, "FINISHED") for name in names)
+    assert [path.name for path in Path().iterdir()] == ["outputs"]
+
+
+@pytest.mark.slow
+@pytest.mark.extra
+def test_points_that_would_share_the_cores_take_turns():
+    pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
+    Path("net.py").write_text(
+        "import os, time, torch\n"
+        "class Net(torch.nn.Module):\n"
+        "    def forward(self, x):\n"
+        "        time.sleep(0.1)\n"
+        "        print(os.getpid(), file=open('passes', 'a'))\n"
+    )
+    secret = f"tracking.uri=http://me:hunter2@127.0.0.1:{free_port()}"
+    with pytest.warns(UserWarning, match="Cannot log to MLflow"):
+        results = sweep.run([*LINE, "seq_len=1,2,3", "seed=0,1", secret, *LAUNCHERS["joblib"]])
+    assert [result.status for result in results] == ["ok"] * 6
+    pids = Path("passes").read_text().split()
+    assert sum(a != b for a, b in pairwise(pids)) == 5
+    assert not any(b"hunter2" in file.read_bytes() for file in Path().rglob("*") if file.is_file())
+
+
+@pytest.mark.slow
+@pytest.mark.extra
+@pytest.mark.parametrize(("name", "stop"), [("joblib", "SIGKILL"), ("submitit", "SIGTERM")])
+def test_stopping_a_launched_sweep_leaves_no_process(name, stop):
+    pytest.importorskip(f"hydra_plugins.hydra_{name}_launcher")
+    Path("net.py").write_text(NET)
+    line = [*LINE, "seq_len=1,2", "model.args.fault=hang", "tracking=none", *LAUNCHERS[name], "-m"]
+    environment = os.environ | {"TMPDIR": str(Path.cwd())}
+    process = subprocess.Popen([sys.executable, "-m", "sweep", *line], env=environment)
+    while not Path("hanging").exists():
+        assert process.poll() is None
+        time.sleep(0.05)
+    family = psutil.Process(process.pid).children(recursive=True)
+    process.send_signal(getattr(signal, stop))
+    process.wait(timeout=60)
+    _, alive = psutil.wait_procs(family, timeout=5)
+    assert [each for each in alive if each.status() != psutil.STATUS_ZOMBIE] == []
+    assert [result.curve.x_value for result in sweep.load("outputs")] == [1]
+
+
+@pytest.mark.slow
+@pytest.mark.extra
+def test_optuna_finds_the_best_point_that_fits():
+    optuna = pytest.importorskip("optuna")
+    Path("net.py").write_text(NET)
+    done = cli(
+        *LINE,
+        "seq_len=choice(1,4,8,32)",
+        "hardware.memory_limit=10MiB",
+        "hydra/sweeper=optuna",
+        "hydra/sweeper/sampler=grid",
+        "hydra.sweeper.direction=maximize",
+        "objective=peak_memory_bytes.max",
+        "-m",
+    )
+    assert done.returncode == 0, done.stderr
+    assert f"Best: seq_len=8, with peak_memory_bytes.max = {8 * (MIB + 4):.6g}" in done.stdout
+    statuses = {r.curve.x_value: r.status for r in sweep.load("outputs")}
+    assert statuses == {1: "ok", 4: "ok", 8: "ok", 32: "oom"}
+    assert len(mlflow_runs()) == 5 and optuna
+
+
+DDP = [*QUICK, "model=brq_tiny", "task=train", "seq_len=2", "hardware.threads=1"]
+
+
+@pytest.mark.slow
+def test_two_ranks_train_and_log_one_run():
+    alone, pair = sweep.run([*DDP, "hardware.devices=1,2"])
+    assert (pair.status, pair.environment["backend"]) == ("ok", "gloo")
+    assert list(pair.rank_peak_memory_bytes) == ["0", "1"]
+    # Each rank holds what one alone does, and DDP's buckets: one more copy of the gradients.
+    assert pair.peak_bytes == pytest.approx(alone.peak_bytes + alone.gradients_bytes, rel=0.01)
+    assert pair.throughput_per_s["items"] == pytest.approx(2 / pair.time_s.mean)
+    names = ["brq_tiny", "hardware.devices=1", "hardware.devices=2"]
+    assert mlflow_runs() == [(name, "FINISHED") for name in names]
+
+
+UNEVEN = """\
+import time, torch, torch.distributed as dist
+
+class Net(torch.nn.Linear):
+    def __init__(self):
+        super().__init__(1, 1)
+        self.unused = torch.nn.Linear(1, 1)
+
+    def forward(self, x):
+        if dist.get_rank() == 1:
+            time.sleep(0.05)
+            torch.ones(2**20 if x.shape[1] != 2 else 2**58)
+        return super().forward(x)
+"""
+UNEVEN_LINE = [
+    *LINE,
+    "task=backward",
+    "seq_len=1,2,3",
+    "hardware.devices=2",
+    "skip_after_oom=false",
+]
+
+
+def check_uneven(results):
+    assert [result.status for result in results] == ["ok", "oom", "ok"]
+    assert results[1].reason.startswith("Rank 1: ")
+    assert results[0].time_s.min >= 0.05
+    peaks = results[0].rank_peak_memory_bytes
+    assert (peaks["0"] // MIB, peaks["1"] // MIB, results[0].peak_bytes // MIB) == (0, 4, 4)
+
+
+@pytest.mark.slow
+def test_time_is_the_slowest_ranks_and_one_ranks_fault_is_the_points():
+    Path("net.py").write_text(UNEVEN)
+    check_uneven(sweep.run([*UNEVEN_LINE, "tracking=none"]))
+
+
+@pytest.mark.slow
+def test_likewise_under_torchrun():
+    Path("net.py").write_text(UNEVEN)
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    torchrun += ["--master-addr=127.0.0.1", f"--master-port={free_port()}", "-m", "--", "sweep"]
+    done = subprocess.run(
+        [*torchrun, *UNEVEN_LINE, "-m"], capture_output=True, text=True, timeout=300
+    )
+    assert done.returncode == 0, done.stderr
+    check_uneven(sweep.load("outputs"))
+    assert done.stdout.count("Results: ") == 1
+    assert [status for _, status in mlflow_runs()] == ["FINISHED"] * 4
+
+
+@pytest.mark.cuda
+def test_a_cuda_limit_and_a_shared_card():
+    Path("net.py").write_text(
+        "import torch\n"
+        "class Net(torch.nn.Module):\n"
+        "    def forward(self, x):\n"
+        "        return x.new_ones(x.shape[1], 2**18)\n"
+    )
+    neighbour = torch.ones(1, device="cuda")  # This process is now another one on the card.
+    line = [*LINE, "hardware=cuda", "tracking=none", "hardware.memory_limit=256MiB"]
+    small, large = sweep.run([*line, "seq_len=64,512"])
+    assert (small.status, large.status, neighbour.item()) == ("ok", "oom", 1)
+    assert "shared_device" in small.incidents
+
+
+@pytest.mark.cuda
+def test_nccl():
+    if torch.cuda.device_count() < 2:
+        pytest.skip("one GPU")
+    (result,) = sweep.run([*DDP, "hardware=cuda", "hardware.devices=2", "tracking=none"])
+    assert (result.environment["backend"], len(result.rank_peak_memory_bytes)) == ("nccl", 2)
