@@ -6,7 +6,7 @@ Importing this package imports neither torch nor MLflow.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from sweep.api import explain, measure, run
+from sweep.api import compare, explain, fit, measure, predict, run
 from sweep.errors import SweepError
 from sweep.results.collection import Results, load
 from sweep.results.result import Result
@@ -25,9 +25,12 @@ __all__ = [
     "Results",
     "Stats",
     "SweepError",
+    "compare",
     "explain",
+    "fit",
     "load",
     "measure",
+    "predict",
     "profile",
     "run",
     "summarize",

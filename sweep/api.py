@@ -13,7 +13,9 @@ from sweep.results.result import Result
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
+    from sweep.analysis.comparison import Comparison
     from sweep.analysis.explanation import Explanation
+    from sweep.analysis.fits import Fit
 
 
 def measure(
@@ -78,16 +80,54 @@ def run(
     It writes the same files and MLflow runs as the command, and prints nothing. Bad input
     raises SweepError before any point runs. A point that fails is a result with that status.
     """
+    return _run(overrides, config_dir, predicted=False)
+
+
+def predict(
+    overrides: Sequence[str] = (), *, config_dir: str | os.PathLike[str] | None = None
+) -> Results:
+    """As `run`, but each point is traced and not run. See `Result.predicted_peak_memory_bytes`."""
+    return _run(overrides, config_dir, predicted=True)
+
+
+def fit(curve: Sequence[Result], quantity: Literal["time", "memory"] = "time") -> "Fit":
+    """Constant + linear + quadratic cost along one of `Results.curves()`."""
+    from sweep.analysis.fits import fit_curve
+
+    if quantity not in ("time", "memory"):
+        raise SweepError(f"Cannot fit {quantity!r}. Use 'time' or 'memory'.")
+    if len(Results(curve).curves()) > 1:
+        raise SweepError("These results are of several curves. Fit each of results.curves().")
+    return fit_curve(curve, quantity)
+
+
+def compare(
+    a: Sequence[Result], b: Sequence[Result] | None = None, *, baseline: str | None = None
+) -> "list[Comparison]":
+    """Each curve of `b` against its match in `a`, or the rest of `a` against `baseline`."""
+    from sweep.analysis.comparison import compare_pairs
+    from sweep.analysis.matching import against_baseline, side_by_side
+
+    if (b is None) == (baseline is None):
+        raise SweepError("Give either two sets of results, or one and baseline='key=value'.")
+    pairings = against_baseline(a, [baseline or ""]) if b is None else side_by_side(a, b)
+    return [compare_pairs(pairing) for pairing in pairings]
+
+
+def _run(
+    overrides: Sequence[str], config_dir: str | os.PathLike[str] | None, predicted: bool
+) -> Results:
     from sweep.config.grid import build_grid
     from sweep.execution.coordinator import run_grid
     from sweep.execution.listener import Listener
 
     if isinstance(overrides, str):
-        raise SweepError(f"sweep.run takes a list of overrides. Use {overrides.split()!r}.")
+        raise SweepError(f"Give the overrides as a list. Use {overrides.split()!r}.")
 
     class Warner(Listener):
         def notice(self, message: str) -> None:
             warnings.warn(message, stacklevel=2)
 
     typed = [item for item in overrides if item not in ("-m", "--multirun")]
-    return run_grid(build_grid(typed, multirun=True, config_dir=config_dir), Warner())
+    grid = build_grid(typed, multirun=True, config_dir=config_dir)
+    return run_grid(grid.for_prediction() if predicted else grid, Warner())

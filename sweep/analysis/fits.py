@@ -8,13 +8,12 @@ import numpy
 from scipy.optimize import nnls
 from scipy.special import stdtrit
 
+from sweep.results.quality import MIN_POINTS
 from sweep.results.result import Result
 
 Quantity = Literal["time", "memory"]
 TERMS = ("constant", "linear", "quadratic")
 
-# Three points always lie on a parabola, so they cannot show that it is the right shape.
-MIN_POINTS = 4
 _MAX_MISFIT = 0.15
 # Shares of the cost at the largest x. A term below the first is too small to matter, and one that
 # may be above the second has not been ruled out.

@@ -10,6 +10,7 @@ from sweep.analysis.units import Unit, memory_unit, time_unit
 from sweep.results.collection import Results
 from sweep.results.files import write_atomically
 from sweep.results.result import Result
+from sweep.results.stats import Stats
 
 _MARKERS = "os^Dv<>P"
 # Past this ratio between curves, a linear axis would flatten all but the largest.
@@ -27,28 +28,34 @@ def import_matplotlib() -> Any:
 
 def plot_curves(results: Results, path: Path) -> None:
     """Writes nothing if no point has figures."""
-    measured = [result for result in results if result.time_s]
+    measured = [result for result in results if result.status == "ok"]
     if not measured:
         return
     curves = results.curves()
-    drawn = {name: curve for name, curve in curves.items() if any(r.time_s for r in curve)}
+    drawn = {name: curve for name, curve in curves.items() if any(r.status == "ok" for r in curve)}
     columns = 3 if max(map(len, drawn)) < 40 else 2
     rows = -(-len(drawn) // columns)
     figure = import_matplotlib()(figsize=(10, 4 + 0.22 * rows), dpi=130, layout="constrained")
-    time_axes, memory_axes = figure.subplots(1, 2)
-    _panel(time_axes, drawn, "time_s", "Time per step", time_unit)
-    _panel(memory_axes, drawn, "peak_memory_bytes", "Peak memory", memory_unit)
-    for axes in (time_axes, memory_axes):
-        axes.set_xlabel(_literal(_x_label(measured)))
-    labels = [_literal(name + _gaps(curve)) for name, curve in drawn.items()]
+    predicted = measured[0].source == "predicted"
+    panels = figure.subplots(1, 1 if predicted else 2, squeeze=False)[0]
+    if not predicted:
+        _panel(panels[0], drawn, "time", "Time per step", time_unit)
+    _panel(
+        panels[-1],
+        drawn,
+        "memory",
+        "Predicted peak memory" if predicted else "Peak memory",
+        memory_unit,
+    )
+    for axes in panels:
+        axes.set_xlabel(literal(x_label(measured)))
+    labels = [literal(name + _gaps(curve)) for name, curve in drawn.items()]
     figure.legend(
-        time_axes.containers, labels, loc="outside lower center", ncols=columns, frameon=False,
+        panels[0].containers, labels, loc="outside lower center", ncols=columns, frameon=False,
         fontsize="small",
     )  # fmt: skip
-    figure.suptitle(
-        _literal(f"{_conditions(measured)}\nMean ± std; the band runs from min to max"),
-        fontsize="medium",
-    )
+    key = "Predicted, not measured" if predicted else "Mean ± std; the band runs from min to max"
+    figure.suptitle(literal(f"{_conditions(measured)}\n{key}"), fontsize="medium")
     image = io.BytesIO()
     figure.savefig(image, format="png")
     write_atomically(path, image.getvalue())
@@ -57,12 +64,12 @@ def plot_curves(results: Results, path: Path) -> None:
 def _panel(
     axes: Any,
     curves: dict[str, list[Result]],
-    field: str,
+    quantity: str,
     title: str,
     choose_unit: Callable[[Iterable[float]], Unit],
 ) -> None:
     points = [
-        [(r.curve.x_value, getattr(r, field)) for r in curve if r.curve and getattr(r, field)]
+        [(r.curve.x_value, stats) for r in curve if r.curve and (stats := stats_of(r, quantity))]
         for curve in curves.values()
     ]
     means = [stats.mean for curve in points for _, stats in curve]
@@ -92,10 +99,18 @@ def _panel(
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def _x_label(measured: list[Result]) -> str:
+def stats_of(result: Result, quantity: str) -> Stats | None:
+    """What to draw for "time" or "memory". A prediction is one value, with no spread."""
+    if quantity == "time":
+        return result.time_s
+    predicted = result.predicted_peak_memory_bytes
+    return Stats.of([predicted]) if predicted else result.peak_memory_bytes
+
+
+def x_label(measured: list[Result]) -> str:
     x = measured[0].curve.x if measured[0].curve else ""
-    units = " or ".join(dict.fromkeys(result.workload.get("unit", "") for result in measured))
-    return f"Input length ({units})" if x == "seq_len" else x
+    units = " or ".join(dict.fromkeys(r.workload["unit"] for r in measured if "unit" in r.workload))
+    return f"Input length ({units})".removesuffix(" ()") if x == "seq_len" else x
 
 
 def _conditions(measured: list[Result]) -> str:
@@ -111,10 +126,10 @@ def _conditions(measured: list[Result]) -> str:
 
 
 def _gaps(curve: list[Result]) -> str:
-    gaps = [f"{r.status} at {r.curve.x_value:g}" for r in curve if r.curve and not r.time_s]
+    gaps = [f"{r.status} at {r.curve.x_value:g}" for r in curve if r.curve and r.status != "ok"]
     return f" ({', '.join(gaps[:2])}{', ...' * (len(gaps) > 2)})" if gaps else ""
 
 
-def _literal(text: str) -> str:
+def literal(text: str) -> str:
     """Matplotlib reads text between dollar signs as TeX, and hides a label that starts with _."""
     return " " * text.startswith("_") + text.replace("$", r"\$")

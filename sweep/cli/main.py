@@ -12,7 +12,8 @@ from sweep.errors import SweepError
 from sweep.results.redact import redact
 
 COMMANDS = {"list": "sweep.cli.listing"} | {
-    name: f"sweep.cli.{name}" for name in ("ui", "sync", "doctor", "explain")
+    name: f"sweep.cli.{name}"
+    for name in ("ui", "sync", "doctor", "explain", "predict", "limit", "compare", "report")
 }
 
 BAD_INPUT = 2

@@ -84,11 +84,11 @@ def only_shown(grid: "Grid", options: Namespace) -> bool:
     return bool(options.cfg or grid.shared.dry_run)
 
 
-def run_in_terminal(grid: "Grid") -> Results:
+def run_in_terminal(grid: "Grid", summarises: bool = True) -> Results:
     from sweep.cli.terminal import Terminal
     from sweep.execution.coordinator import run_grid
 
-    with Terminal(grid) as terminal:
+    with Terminal(grid, summarises) as terminal:
         return run_grid(grid, terminal)
 
 

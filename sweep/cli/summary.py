@@ -9,7 +9,8 @@ from rich.table import Table
 from rich.text import Text
 
 from sweep.analysis.privacy import privacy_factors
-from sweep.analysis.units import memory_unit, show, show_memory, show_time, time_unit
+from sweep.analysis.scaling import scaling_lines
+from sweep.analysis.units import memory_unit, show, show_count, show_memory, show_time, time_unit
 from sweep.config.grid import Grid
 from sweep.results.collection import Results
 from sweep.results.result import Place, Result
@@ -25,7 +26,12 @@ _PART_NAMES = {
 def parts(results: Results, grid: Grid) -> Iterator[str | Table]:
     if conditions := _conditions(results):
         yield conditions
-    yield _main_table(results, grid.x)
+    if grid.source == "predicted":
+        yield _prediction_table(results, grid.x)
+    else:
+        yield _main_table(results, grid.x)
+    if not grid.search and (scaling := scaling_lines(results.curves())):
+        yield "\n".join(scaling)
     if any(result.rank_peak_memory_bytes for result in results):
         yield _rank_table(results, grid.x)
     factors = _privacy_table(results)
@@ -61,7 +67,11 @@ def _conditions(results: Results) -> str:
     lines = []
     for result in results:
         setting = result.environment
-        if "device" in setting:
+        if result.source == "predicted" and "device" in setting:
+            lines.append(
+                f"Predicted, not measured, for {setting['device_name']} in {setting['precision']}"
+            )
+        elif "device" in setting:
             why = f" (auto: {setting['precision_reason']})" if "precision_reason" in setting else ""
             threads = f"{setting['threads']} thread{'s' * (setting['threads'] > 1)}"
             lines.append(
@@ -105,6 +115,37 @@ def _main_table(results: Results, x: str) -> Table:
     times = [f"time ({time[0]})\nmean", *_STATISTICS[1:], "n"]
     memories = [f"peak ({memory[0]})\n{peak_columns[0]}", *peak_columns[1:]]
     return _table(["curve"], [x, "status", *times, *memories], rows)
+
+
+def _prediction_table(results: Results, x: str) -> Table:
+    unit = memory_unit(result.peak_bytes for result in results if result.peak_bytes)
+    splits = [result.predicted_memory_parts_bytes or {} for result in results]
+    # A part that is a thousandth of the peak decides nothing. result.json has them all.
+    names = [
+        name
+        for name in max(splits, key=len, default={})
+        if any(split.get(name, 0) * 1000 > sum(split.values()) for split in splits)
+    ]
+    limits = [result.config["hardware"]["memory_limit"] for result in results]
+    rows = [
+        [
+            *_place(result),
+            result.status,
+            show(result.peak_bytes, unit),
+            *(show(split.get(name), unit) for name in names),
+            show_count(result.flops),
+            *[_fits(result.peak_bytes, limit)] * any(limits),
+        ]
+        for result, split, limit in zip(results, splits, limits, strict=True)
+    ]
+    titles = [f"predicted peak\n({unit[0]})", *(_PART_NAMES.get(name, name) for name in names)]
+    return _table(["curve"], [x, "status", *titles, "FLOPs", *["fits"] * any(limits)], rows)
+
+
+def _fits(peak: float | None, limit: int | None) -> str:
+    if not (peak and limit):
+        return ""
+    return f"{'yes' if peak <= limit else 'no'}, {peak / limit:.0%} of {show_memory(limit)}"
 
 
 def _parts_table(results: Results, x: str) -> Table:

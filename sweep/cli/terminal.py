@@ -22,8 +22,11 @@ from sweep.tracking.store import Store
 
 
 class Terminal(Listener):
-    def __init__(self, grid: Grid) -> None:
+    def __init__(self, grid: Grid, summarises: bool = True, is_whole: bool = True) -> None:
+        """`is_whole` says that `grid` has every point, and not just the first of a search."""
         self._grid = grid
+        self._summarises = summarises
+        self._is_whole = is_whole and not grid.search
         self._log = _console(sys.stderr)
         # Drawn only when told to: a refreshing thread would run beside the timed passes.
         self._live = Live(console=self._log, auto_refresh=False, transient=True)
@@ -92,6 +95,8 @@ class Terminal(Listener):
 
     def ended(self, results: Results, tracked: Store | None) -> None:
         self._live.stop()
+        if not self._summarises:
+            return
         out = _console(sys.stdout)
         for part in summary.parts(results, self._grid):
             out.print()
@@ -102,7 +107,7 @@ class Terminal(Listener):
                 Console(file=sys.stdout, width=10_000).print(part)
         if kept := sum(not new for new in self._seen.values()):
             self._conclusions.append(f"{kept} of these points had been measured already.")
-        if not self._grid.search and (left := self._unfinished(results)):
+        if self._is_whole and (left := self._unfinished(results)):
             self._conclusions.append(f"Points not yet measured: {left}. Go on with resume=true.")
         if self._conclusions:
             out.print(Text("\n" + "\n".join(self._conclusions)), soft_wrap=True)
@@ -121,7 +126,7 @@ class Terminal(Listener):
         return len(self._grid.entries) - sum(not result.awaits_rounds for result in results)
 
     def _title(self, place: Place) -> str:
-        total = "" if self._grid.search else f"/{len(self._grid.entries)}"
+        total = f"/{len(self._grid.entries)}" if self._is_whole else ""
         return f"[{place.index + 1}{total}] {summary.point_name(place)}"
 
     def _status(self, text: str) -> None:

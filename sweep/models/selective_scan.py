@@ -69,6 +69,9 @@ def _states(u: Tensor, delta: Tensor, A: Tensor, B: Tensor, state: Tensor) -> tu
     """exp(delta_t A) and h_t over one chunk, each (batch, frames, channels, state)."""
     decay = (delta[..., None] * A).exp_()
     h = (delta * u)[..., None] * B[:, :, None]
+    # In a trace of shapes there are no values to scan, and the loop would allocate nothing.
+    if not torch.compiler.is_compiling() and h.untyped_storage().device.type == "meta":
+        return decay, h
     for h_t, decay_t in zip(h.unbind(1), decay.unbind(1), strict=True):
         state = h_t.addcmul_(decay_t, state)
     return decay, h

@@ -4,14 +4,18 @@ Speech models turn lengths into masks and masks into shapes, which plain fake te
 follow. So small tensors that depend on no weight and no signal also carry their real values.
 """
 
+import inspect
 import logging
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from types import FrameType
 from typing import Any
+from unittest import mock
 
 import torch
-from torch import Tensor, UntypedStorage
+from torch import Tensor, UntypedStorage, nn
 from torch._subclasses import fake_tensor
 from torch.utils._mode_utils import no_dispatch
 from torch.utils._pytree import tree_map_only
@@ -27,6 +31,8 @@ _MOST_INTEGERS = 2**24
 _MOST_FLOATS = 2**16
 _MOST_RANDOM_FLOATS = 64
 _NEEDS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+# SpeechBrain's asks whether there is anything to overwrite, which changes no shape.
+_EITHER_WAY = ("ContrastiveLoss",)
 _CANNOT_TELL = (fake_tensor.DataDependentOutputException, fake_tensor.DynamicOutputShapeException)
 
 
@@ -36,8 +42,24 @@ def fake_tensors() -> Iterator[None]:
     logging.getLogger(fake_tensor.__name__).setLevel(logging.CRITICAL)
     # With no fallback, or an operator that has no rule for its shapes would be run for real.
     mode = fake_tensor.FakeTensorMode(allow_non_fake_inputs=True, allow_fallback_kernels=False)
-    with mode, _KnownValues():
+    with mode, _KnownValues(), mock.patch.object(nn.Module, "_apply", _convert):
         yield
+
+
+def _convert(top: nn.Module, change: Callable[[Tensor], Tensor], recurse: bool = True) -> nn.Module:
+    """For `Module.to` and its kin, which swap tensors in place. Fake ones do not allow that."""
+    changed: dict[Tensor, Tensor] = {}
+    for module in top.modules() if recurse else [top]:
+        registered: list[Any] = [module._parameters, module._buffers]
+        for tensors in registered:
+            for name, old in tensors.items():
+                if old is not None and old not in changed:
+                    with torch.no_grad():
+                        new = change(old)
+                    wrap = new is not old and isinstance(old, nn.Parameter)
+                    changed[old] = nn.Parameter(new, old.requires_grad) if wrap else new
+                tensors[name] = changed.get(old)
+    return top
 
 
 class _KnownValues(OperatorMode):
@@ -53,6 +75,8 @@ class _KnownValues(OperatorMode):
         inputs = list(tensors_in(args, kwargs))
         shape_only = name.endswith("_like") or name.startswith("new_")
         known = shape_only or all(map(self._knows, inputs))
+        if not known and name.endswith("_") and torch.Tag.pointwise in operator.tags:
+            return self._forget(args[0])  # Nothing changes shape, and asking torch is slow.
         if operator is aten.index.Tensor:
             args = (args[0], [each for index in args[1] for each in self._positions(index)])
         elif known and _NEEDS_VALUES.intersection(operator.tags):
@@ -61,6 +85,9 @@ class _KnownValues(OperatorMode):
         try:
             output = operator(*args, **kwargs)
         except _CANNOT_TELL:
+            asks = name == "_local_scalar_dense" and inputs[0].dtype == torch.bool
+            if asks and type(_caller().f_locals.get("self")).__name__ in _EITHER_WAY:
+                return True
             raise _needs_values(operator) from None
         except fake_tensor.UnsupportedOperatorException:
             raise SweepError(
@@ -77,10 +104,15 @@ class _KnownValues(OperatorMode):
                     self._remember(fake, value)
         else:
             for tensor in written:
-                self._values.pop(storage_key(tensor.untyped_storage()), None)
+                self._forget(tensor)
             if name in ("fill_", "zero_") and len(inputs) == 1 and _small(outputs, random):
                 self._filled(output, args[1] if name == "fill_" else 0)
         return output
+
+    def _forget(self, tensor: Tensor) -> Tensor:
+        if not tensor.is_sparse:
+            self._values.pop(storage_key(tensor.untyped_storage()), None)
+        return tensor
 
     def _knows(self, tensor: Tensor) -> bool:
         if not isinstance(tensor, fake_tensor.FakeTensor):
@@ -146,8 +178,19 @@ def _written(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> It
                 yield from tensors_in(args[place] if place < len(args) else kwargs.get(formal.name))
 
 
+def _caller() -> FrameType:
+    """The model's own code that the running operator was called from."""
+    frame: Any = inspect.currentframe()
+    ours = ("torch.", "sweep.prediction.", "sweep.runner.", "sweep.profiling.")
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(ours):
+        frame = frame.f_back
+    return frame
+
+
 def _needs_values(operator: object) -> SweepError:
+    frame = _caller()
+    where = f"{Path(frame.f_code.co_filename).name}, line {frame.f_lineno}"
     return SweepError(
-        f"Cannot predict this model: {operator} makes a shape or a choice from values that only a "
-        "real run has. Measure it instead."
+        f"Cannot predict this model: {operator} ({where}) makes a shape or a choice from values "
+        "that only a real run has. Measure it instead."
     )

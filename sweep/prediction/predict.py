@@ -60,8 +60,6 @@ def predict(point: Point) -> Result:
         )
         if isinstance(workload, BackwardTask):
             workload.run_backward = backward
-        if point.task.name == "train":  # The first step makes the optimiser's state.
-            workload.step(workload.prepare(), lambda phase: None)
         flops: list[int] = []
         peak, inputs, kernels = _trace(workload, target, point.include_prepare, flops.append)
     model.notes.append(f"The prediction leaves out {target.left_out}.")
@@ -138,4 +136,6 @@ def _trace(
             output = workload.step(batch, mark)
     mark("forward")
     del output
+    # This was a first step, which makes the optimiser's state. Any later one starts with it.
+    ledger.backdate("optimizer")
     return ledger.peak(), batch.shapes(), list(watch.attention_kernels)

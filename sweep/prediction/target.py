@@ -24,7 +24,7 @@ aten = torch.ops.aten
 class Target(Cpu):
     """The CPU of this machine."""
 
-    left_out = "scratch space inside operators"
+    left_out = "the scratch space of most operators"
 
     def __init__(self, name: str, hardware: Hardware) -> None:
         super().__init__(torch.device(name))
@@ -92,20 +92,11 @@ class CudaTarget(Target):
                 library._destroy()
 
     def place(self, *modules: nn.Module) -> None:
-        """`Module.to` swaps tensors in place, which fake ones do not allow."""
-        moved: dict[Tensor, Tensor] = {}
-        for module in (inner for top in modules for inner in top.modules()):
-            if isinstance(module, nn.RNNBase):
-                raise UnsupportedError(
-                    "Cannot predict aten._cudnn_rnn, whose memory only cuDNN knows. Measure it."
-                )
-            for tensors in (module._parameters, module._buffers):
-                for name, old in tensors.items():
-                    if old is not None and old not in moved:
-                        new = old.detach().to(self.target)
-                        is_parameter = isinstance(old, nn.Parameter)
-                        moved[old] = nn.Parameter(new, old.requires_grad) if is_parameter else new
-                    tensors[name] = moved.get(old)  # type: ignore[assignment,arg-type]
+        if any(isinstance(inner, nn.RNNBase) for top in modules for inner in top.modules()):
+            raise UnsupportedError(
+                "Cannot predict aten._cudnn_rnn, whose memory only cuDNN knows. Measure it."
+            )
+        nn.ModuleList(modules).to(self.target)
 
     def adjust(self, point: Point) -> Point:
         """On CUDA, torch's optimisers work on all the parameters at once, with more scratch."""
@@ -119,7 +110,19 @@ class CudaTarget(Target):
         return -(-size // 512) * 512
 
 
-_FOREACH = ("adadelta", "adagrad", "adam", "adamax", "adamw", "asgd", "nadam", "radam", "rmsprop", "rprop", "sgd")
+_FOREACH = (
+    "adadelta",
+    "adagrad",
+    "adam",
+    "adamax",
+    "adamw",
+    "asgd",
+    "nadam",
+    "radam",
+    "rmsprop",
+    "rprop",
+    "sgd",
+)
 
 
 def _attention(

@@ -26,10 +26,17 @@ class Results(list[Result]):
 
     def curves(self) -> dict[str, list[Result]]:
         """The results of each curve, by name, in order of x."""
-        placed = [(result.curve, result) for result in self if result.curve]
-        curves: dict[str, list[Result]] = {place.name: [] for place, _ in placed}
-        for place, result in sorted(placed, key=lambda pair: pair[0].x_value):
-            curves[place.name].append(result)
+        named: dict[str, list[Result]] = {}
+        for result in self:
+            if result.curve:
+                named.setdefault(result.curve.name, []).append(result)
+        curves: dict[str, list[Result]] = {}
+        for name, members in named.items():
+            # Sweeps from several machines, loaded together, may use one name.
+            mixed = len({r.environment.get("device_name") for r in members} - {None}) > 1
+            for result in sorted(members, key=lambda r: r.curve.x_value if r.curve else 0):
+                chip = result.environment.get("device_name", "unknown hardware")
+                curves.setdefault(f"{name} on {chip}" if mixed else name, []).append(result)
         return curves
 
     def along_length(self) -> dict[str, list[Result]]:

@@ -8,6 +8,8 @@ from sweep.results.stats import Stats
 WIDE_SPREAD = 0.10
 DRIFT = 0.05
 BUSY = 0.10
+# For a fit. Three points always lie on a parabola, so they cannot show that it is the right shape.
+MIN_POINTS = 4
 
 
 def sample_warnings(time_s: Stats) -> list[str]:

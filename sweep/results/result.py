@@ -79,7 +79,7 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         """The contents of result.json."""
-        record: dict[str, Any] = redact(asdict(self, dict_factory=_without_none))
+        record: dict[str, Any] = redact(asdict(self, dict_factory=without_none))
         return record
 
     @classmethod
@@ -148,7 +148,7 @@ def _numbers(name: str, value: Any) -> dict[str, float]:
     }
 
 
-def _without_none(items: list[tuple[str, Any]]) -> dict[str, Any]:
+def without_none(items: list[tuple[str, Any]]) -> dict[str, Any]:
     return {key: value for key, value in items if value is not None}
 
 

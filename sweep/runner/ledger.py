@@ -1,6 +1,8 @@
 """Replays an allocator's events to find its peak, and what was alive at that moment."""
 
+from collections import Counter
 from dataclasses import dataclass
+from itertools import accumulate
 
 PARTS = (
     "parameters",
@@ -80,6 +82,17 @@ class Ledger:
     def give(self, owners: dict[int, int]) -> None:
         for address in owners.keys() & self._live.keys():
             self._live[address].owner = owners[address]
+
+    def backdate(self, part: str) -> None:
+        """Find the peak again, as if the blocks of `part` had been there from the start."""
+        changes: Counter[float] = Counter()
+        for block in self.blocks:
+            block.born = 0 if block.part == part else block.born
+            changes[block.born] += block.size
+            changes[block.died] -= block.size
+        held = list(accumulate(changes[tick] for tick in range(self._tick + 1)))
+        self._peak = max(held)
+        self._peak_tick = held.index(self._peak)
 
     def alive_at_peak(self) -> list[Block]:
         return [block for block in self.blocks if block.born <= self._peak_tick < block.died]

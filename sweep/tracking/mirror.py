@@ -14,7 +14,7 @@ from sweep.results.result import Result, flatten
 from sweep.tracking import entities
 
 ROLE_TAG = "sweep.role"
-_PARENT_TAG = "mlflow.parentRunId"
+PARENT_TAG = "mlflow.parentRunId"
 _CLOSED = ("FINISHED", "FAILED")
 _ATTACHED = ("result.json", "layers.csv", "layers.json", "explain.html", "trace.json")
 
@@ -46,7 +46,7 @@ class Mirror:
         self._parents: dict[str, _Parent] = {}
         # A sweep with no plan on disk has no ids either, and its runs are known by name.
         tag = "sweep.id" if folder.x else "sweep.folder"
-        for run in self._search(tag, folder.id):
+        for run in runs_tagged(self._client, self._experiment_id, tag, folder.id):
             tags = run.data.tags
             self._parents[tags.get("sweep.curve_id", run.info.run_name)] = _Parent(
                 run.info.run_id,
@@ -71,7 +71,7 @@ class Mirror:
         if name not in children:
             tags = {
                 ROLE_TAG: "point",
-                _PARENT_TAG: parent.run_id,
+                PARENT_TAG: parent.run_id,
                 "sweep.finished": version,
                 "sweep.status": result.status,
                 "sweep.source": result.source,
@@ -158,18 +158,9 @@ class Mirror:
                 run.info.run_name: _Child(
                     run.info.run_id, run.info.status, run.data.tags.get("sweep.finished")
                 )
-                for run in self._search(_PARENT_TAG, parent.run_id)
+                for run in runs_tagged(self._client, self._experiment_id, PARENT_TAG, parent.run_id)
             }
         return parent.children
-
-    def _search(self, tag: str, value: str) -> Iterator[Any]:
-        # No value of ours has a quote. A folder that was renamed to have one matches nothing.
-        wanted, token = f"tags.`{tag}` = '{value.replace(chr(39), '')}'", None
-        while True:
-            page = self._client.search_runs([self._experiment_id], wanted, page_token=token)
-            yield from page
-            if not (token := page.token):
-                return
 
     def _create(self, name: str, tags: dict[str, Any]) -> str:
         texts = {key: entities.text(value) for key, value in tags.items() if value}
@@ -183,6 +174,16 @@ class Mirror:
         if run.status != status:
             self._client.set_terminated(run.run_id, status)
             run.status = status
+
+
+def runs_tagged(client: Any, experiment_id: str, tag: str, value: str) -> Iterator[Any]:
+    # No value of ours has a quote. A folder that was renamed to have one matches nothing.
+    wanted, token = f"tags.`{tag}` = '{value.replace(chr(39), '')}'", None
+    while True:
+        page = client.search_runs([experiment_id], wanted, page_token=token)
+        yield from page
+        if not (token := page.token):
+            return
 
 
 def _step(result: Result, scale: int) -> str:

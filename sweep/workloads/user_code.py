@@ -1,6 +1,5 @@
 """Finds the user's files, and the classes that a config names."""
 
-import codecs
 import importlib
 import pydoc
 import sys
@@ -11,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from sweep.errors import SweepError, one_line
+from sweep.results.text import read_text
 from sweep.workloads import snapshot
 
 
@@ -81,20 +81,3 @@ def require(module: str, extra: str, needed_for: str) -> ModuleType:
 def read_definition(path: Path, what: str) -> str:
     """The text of a file that defines a model, as it was when the sweep began."""
     return snapshot.text(path, lambda file: read_text(file, what))
-
-
-def read_text(path: Path, what: str) -> str:
-    """A file's text, whichever way an editor or a spreadsheet has saved it."""
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise SweepError(
-            f"Cannot read the {what} {path}: {error.strerror}. "
-            "Check the path, which is relative to where the command was typed."
-        ) from None
-    utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = content.decode("utf-16" if utf16 else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = content.decode("cp1252", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")

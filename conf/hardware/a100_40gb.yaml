@@ -1,0 +1,3 @@
+# CUDA, held to about the capacity of this card: A100, 40 GB
+device: cuda
+memory_limit: 39GiB

@@ -1,0 +1,3 @@
+# CUDA, held to about the capacity of this card: H100, 80 GB
+device: cuda
+memory_limit: 79GiB

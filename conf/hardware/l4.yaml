@@ -1,0 +1,3 @@
+# CUDA, held to about the capacity of this card: L4
+device: cuda
+memory_limit: 21.5GiB

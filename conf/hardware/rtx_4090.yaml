@@ -1,0 +1,3 @@
+# CUDA, held to about the capacity of this card: RTX 3090 or 4090
+device: cuda
+memory_limit: 23.5GiB

@@ -1,0 +1,3 @@
+# CUDA, held to about the capacity of this card: T4
+device: cuda
+memory_limit: 14.5GiB

@@ -1,0 +1,193 @@
+"""Ratios of time and memory, with intervals and a verdict. docs/answers.md gives the method."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from scipy.special import stdtrit
+
+from sweep.analysis.matching import Pairing
+from sweep.analysis.plots import stats_of
+from sweep.results.result import Result, flatten
+
+# With one round, the noise between processes is unknown. So an interval must clear this as well.
+ONE_ROUND_MARGIN = 0.10
+_SHOULD_MATCH = {
+    "environment": (
+        "device",
+        "device_name",
+        "threads",
+        "precision",
+        "tf32",
+        "cuda",
+        "cudnn",
+        "host",
+    ),
+    "config": ("seq_len", "batch_size", "task.name"),
+}
+
+Sides = tuple[Sequence[float], Sequence[float]]
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """B over A. One sample on a side gives no interval."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+
+@dataclass(frozen=True)
+class PointRatios:
+    x: str
+    x_value: float
+    status_a: str
+    status_b: str
+    time: Ratio | None
+    memory: Ratio | None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    a: str
+    b: str
+    points: list[PointRatios]
+    time: Ratio | None
+    memory: Ratio | None
+    """The geometric means over the points."""
+    verdict: str | None
+    """Of B's time: "faster", "slower" or "no clear difference". None if no time was measured."""
+    rounds: int
+    interleaved: bool
+    warnings: list[str]
+
+
+def compare_pairs(pairing: Pairing) -> Comparison:
+    timed = [(a, b) for a, b in pairing.pairs if a.time_s and b.time_s]
+    rounds = min((r.time_rounds_s.n if r.time_rounds_s else 1 for p in timed for r in p), default=1)
+    interleaved = rounds > 1 and all(_sweep_of(a) == _sweep_of(b) for a, b in timed)
+
+    def time_ratio(pairs: list[tuple[Result, Result]]) -> Ratio | None:
+        if rounds == 1:
+            return _independent(_logs(pairs, "time"), statistics.median)
+        # Points that ran in one round share its weather, so the round is the unit.
+        a, b = (_mean_logs([pair[side] for pair in pairs], rounds) for side in (0, 1))
+        if interleaved:
+            return _independent([([0.0, 0.0], [y - x for x, y in zip(a, b, strict=True)])])
+        return _independent([(a, b)])
+
+    points = [
+        PointRatios(
+            b.curve.x,
+            b.curve.x_value,
+            a.status,
+            b.status,
+            time_ratio([(a, b)]) if a.time_s and b.time_s else None,
+            _independent(_logs([(a, b)], "memory")),
+        )
+        for a, b in pairing.pairs
+        if b.curve
+    ]
+    time = time_ratio(timed) if timed else None
+    return Comparison(
+        pairing.a,
+        pairing.b,
+        points,
+        time,
+        _independent(_logs(pairing.pairs, "memory")),
+        _verdict(time, margin=ONE_ROUND_MARGIN if rounds == 1 else 0),
+        rounds,
+        interleaved,
+        _warnings(pairing),
+    )
+
+
+def regressions(comparison: Comparison, limit: float) -> list[str]:
+    """Why a gate at `limit`, such as 0.05, fails. Noise alone does not fail it."""
+    found, time = [], comparison.time
+    if comparison.a and not comparison.b:
+        found.append(f"{comparison.a} is missing from B")
+    elif comparison.points and not (time or comparison.memory):
+        found.append(f"{comparison.b} has no figure to compare")
+    if time and comparison.verdict == "slower" and time.value > 1 + limit:
+        found.append(f"{comparison.b} takes {time.value - 1:.1%} more time")
+    for point in comparison.points:
+        where, memory = f"{comparison.b} at {point.x}={point.x_value}", point.memory
+        if point.status_a == "ok" and point.status_b != "ok":
+            found.append(f"{where} ends in {point.status_b}")
+        elif memory and memory.value > 1 + limit and (memory.low or memory.value) > 1:
+            found.append(f"{where} takes {memory.value - 1:.1%} more memory")
+    return found
+
+
+def _sweep_of(result: Result) -> Any:
+    return result.environment.get("started")
+
+
+def _logs(pairs: list[tuple[Result, Result]], quantity: str) -> list[Sides]:
+    both = ((stats_of(a, quantity), stats_of(b, quantity)) for a, b in pairs)
+    return [
+        ([*map(math.log, a.samples)], [*map(math.log, b.samples)])
+        for a, b in both
+        if a and b and a.min > 0 and b.min > 0
+    ]
+
+
+def _mean_logs(results: list[Result], rounds: int) -> list[float]:
+    medians = [result.time_rounds_s.samples for result in results if result.time_rounds_s]
+    return [statistics.fmean(math.log(each[n]) for each in medians) for n in range(rounds)]
+
+
+def _independent(points: list[Sides], centre: Any = statistics.fmean) -> Ratio | None:
+    """The geometric mean of B over A, with Welch's interval. Each side is a list of logarithms."""
+    if not points:
+        return None
+    middle = statistics.fmean(centre(b) - centre(a) for a, b in points)
+    sides = [side for point in points for side in point]
+    if min(map(len, sides)) < 2:
+        return Ratio(math.exp(middle))
+    # A median scatters more than a mean does, by this much if the noise is normal.
+    scale = (math.pi / 2 if centre is statistics.median else 1) / len(points) ** 2
+    variances = [scale * _variance(side) / len(side) for side in sides]
+    half = 0.0
+    if total := sum(variances):
+        degrees = 1 / sum(
+            (v / total) ** 2 / (len(s) - 1) for v, s in zip(variances, sides, strict=True)
+        )
+        half = stdtrit(degrees, 0.975) * math.sqrt(total)
+    return Ratio(*(math.exp(middle + offset) for offset in (0, -half, half)))
+
+
+def _variance(values: Sequence[float]) -> float:
+    mean = statistics.fmean(values)
+    return math.fsum((value - mean) ** 2 for value in values) / (len(values) - 1)
+
+
+def _verdict(time: Ratio | None, margin: float) -> str | None:
+    if time is None:
+        return None
+    if time.low and time.low > 1 + margin:
+        return "slower"
+    return "faster" if time.high and time.high < 1 / (1 + margin) else "no clear difference"
+
+
+def _warnings(pairing: Pairing) -> list[str]:
+    differences: dict[str, str] = {}
+    for pair in pairing.pairs:
+        ours, theirs = map(_setting, pair)
+        for key in ours:
+            if key in theirs and ours[key] != theirs[key]:
+                differences.setdefault(key, f"{key} differs: {ours[key]} against {theirs[key]}.")
+    missing = f"Points with no partner, and so left out: {pairing.unmatched}."
+    return [*differences.values(), *[missing] * bool(pairing.unmatched)]
+
+
+def _setting(result: Result) -> dict[str, Any]:
+    setting = {"source": result.source, **result.environment.get("versions", {})}
+    for field, keys in _SHOULD_MATCH.items():
+        flat = flatten(getattr(result, field))
+        setting |= {key: flat[key] for key in keys if key in flat}
+    return setting

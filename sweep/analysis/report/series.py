@@ -1,0 +1,82 @@
+"""The numbers that the page and the figures both draw."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy
+
+from sweep.analysis.plots import stats_of
+from sweep.analysis.report.gather import Section
+from sweep.analysis.units import Unit, memory_unit, time_unit
+
+MOST_CURVES_DRAWN = 12
+_TITLES = {"time": "Time per step", "memory": "Peak memory"}
+
+
+@dataclass(frozen=True)
+class Series:
+    name: str
+    predicted: bool
+    x: list[float]
+    mean: list[float]
+    std: list[float | None]
+    low: list[float]
+    high: list[float]
+    oom: list[float]
+    fitted: dict[str, list[float]] | None
+    """`x` and `y`, over the measured range."""
+    extrapolated: dict[str, list[float]] | None
+    """`x`, `y`, `low` and `high`, beyond it."""
+
+
+@dataclass(frozen=True)
+class Chart:
+    quantity: str
+    x_label: str
+    y_label: str
+    series: list[Series]
+
+
+def unit_of(section: Section, quantity: str) -> Unit:
+    results = (result for curve in section.curves.values() for result in curve)
+    largest = max((s.mean for r in results if (s := stats_of(r, quantity))), default=1)
+    return (time_unit if quantity == "time" else memory_unit)([largest])
+
+
+def charts(section: Section) -> list[Chart]:
+    found = []
+    for quantity, title in _TITLES.items():
+        unit, size = unit_of(section, quantity)
+        series = [_series(section, name, quantity, size) for name in section.curves]
+        if any(each.x for each in series):
+            found.append(Chart(quantity, section.x_label, f"{title} ({unit})", series))
+    return found
+
+
+def _series(section: Section, name: str, quantity: str, size: float) -> Series:
+    curve, fit = section.curves[name], section.fits[name].get(quantity)
+    points = [(r.curve.x_value, s) for r in curve if r.curve and (s := stats_of(r, quantity))]
+
+    def column(key: str) -> Any:
+        return [None if (v := getattr(stats, key)) is None else v / size for _, stats in points]
+
+    fitted = beyond = None
+    if fit and fit.growth:
+        x = numpy.linspace(*fit.span, 24)
+        fitted = {"x": x.tolist(), "y": (fit.at(x) / size).tolist()}
+        if section.reach > fit.span[1]:
+            x = numpy.linspace(fit.span[1], section.reach, 12)
+            columns = zip(("y", "low", "high"), (fit.at(x), *fit.interval(x)), strict=True)
+            beyond = {"x": x.tolist()} | {key: (y / size).tolist() for key, y in columns}
+    return Series(
+        name,
+        curve[0].source == "predicted",
+        [x for x, _ in points],
+        mean=column("mean"),
+        std=column("std"),
+        low=column("min"),
+        high=column("max"),
+        oom=[r.curve.x_value for r in curve if r.curve and r.status == "oom"],
+        fitted=fitted,
+        extrapolated=beyond,
+    )

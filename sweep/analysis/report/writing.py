@@ -1,0 +1,140 @@
+"""Writes a report's files."""
+
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from plotly.offline import get_plotlyjs
+
+from sweep.analysis import comparison_text, explanation_text
+from sweep.analysis.comparison import Comparison, compare_pairs
+from sweep.analysis.matching import against_baseline, along_x
+from sweep.analysis.report import paper
+from sweep.analysis.report.figures import COLOURS, figure_files
+from sweep.analysis.report.gather import Report, Section
+from sweep.analysis.report.series import MOST_CURVES_DRAWN, charts
+from sweep.analysis.scaling import crossing_lines, describe
+from sweep.analysis.tables import TextTable, render
+from sweep.results.files import write_atomically, write_csv
+from sweep.results.result import Result, flatten
+
+_NOT_A_SETTING = ("command", "started", "finished", "precision_reason")
+
+
+def write_report(report: Report, baseline: list[str] | None, folder: Path) -> list[Path]:
+    results = report.results
+    comparisons = _comparisons(report, baseline)
+    contents: dict[str, str | bytes] = {}
+    sections = []
+    for index, section in enumerate(report.sections, 1):
+        suffix = f"_{index}" * (index > 1)
+        drawn, table = charts(section), paper.points_table(section)
+        for chart in drawn:
+            contents |= {f"{chart.quantity}{suffix}.{k}": v for k, v in figure_files(chart).items()}
+        contents[f"table{suffix}.tex"] = paper.latex(table)
+        sections.append(
+            {
+                "label": section.x_label,
+                "charts": [asdict(chart) for chart in drawn],
+                "crowded": len(section.curves) > MOST_CURVES_DRAWN,
+                "points": table,
+                "fits": _fits_table(section),
+                "crossings": crossing_lines(section.fits),
+            }
+        )
+    method = paper.method(results)
+    contents["method.tex"] = paper.latex_text(method) + "\n"
+    page = render(
+        "report.html",
+        title="Time and memory",
+        method=method,
+        sections=sections,
+        comparisons=comparisons,
+        words=comparison_text,
+        explanations=report.explanations,
+        explained=explanation_text,
+        remarks=_remarks(results),
+        environment=_environment(results),
+        commands=dict.fromkeys(
+            r.environment["command"] for r in results if "command" in r.environment
+        ),
+        colours=COLOURS,
+        most_drawn=MOST_CURVES_DRAWN,
+        plotly=get_plotlyjs(),
+    )
+    contents = {"report.html": page} | contents
+    for name, content in contents.items():
+        write_atomically(folder / name, content)
+    rows = [_row(result) for result in results]
+    write_csv(folder / "points.csv", list(rows[0]), ([*row.values()] for row in rows))
+    return [folder / name for name in (*contents, "points.csv")]
+
+
+def _comparisons(report: Report, baseline: list[str] | None) -> list[Comparison]:
+    if baseline:
+        pairings = against_baseline(report.results, baseline)
+    else:
+        curves = [list(section.curves.items()) for section in report.sections]
+        pairings = [along_x(*first, *other) for first, *others in curves for other in others]
+    return [compare_pairs(pairing) for pairing in pairings if pairing.pairs]
+
+
+def _fits_table(section: Section) -> TextTable:
+    rows = [
+        [
+            name,
+            quantity,
+            describe(fit, quantity, intervals=True).removeprefix("is "),
+            ", ".join(kind for kind, term in fit.terms.items() if term.supported),
+        ]
+        for name, both in section.fits.items()
+        for quantity, fit in both.items()
+    ]
+    return TextTable(
+        ["curve", "of", "fit [95%]", "terms that the data supports"], rows, (0, 1, 2, 3)
+    )
+
+
+def _remarks(results: list[Result]) -> TextTable:
+    rows = [
+        [result.curve.name, f"{result.curve.x}={result.curve.x_value}", remark]
+        for result in results
+        if result.curve
+        for remark in filter(None, [result.reason, *result.warnings])
+    ]
+    return TextTable(["curve", "point", "remark"], rows, (0, 1, 2))
+
+
+def _environment(results: list[Result]) -> TextTable:
+    values: dict[str, Counter[str]] = {}
+    for result in results:
+        for key, value in flatten(result.environment).items():
+            if key not in _NOT_A_SETTING:
+                values.setdefault(key, Counter())[str(value)] += 1
+    rows = [
+        [key, "; ".join(v + f" ({n} points)" * (n < len(results)) for v, n in seen.items())]
+        for key, seen in values.items()
+    ]
+    return TextTable(["setting", "value"], rows, (0, 1))
+
+
+def _row(result: Result) -> dict[str, Any]:
+    assert result.curve
+    metrics, repeats = result.metrics(), paper.repeats(result)
+    spread = {
+        f"time_s.{name}": repeats and metrics.get(f"time_s.{name}")
+        for name in ("std", "median", "min", "max")
+    }
+    return {
+        "curve": result.curve.name,
+        "x": result.curve.x,
+        "x_value": result.curve.x_value,
+        "status": result.status,
+        "source": result.source,
+        "time_s.n": repeats,
+        "time_s.mean": metrics.get("time_s.mean"),
+        **spread,
+        "peak_memory_bytes.max": metrics.get("peak_memory_bytes.max"),
+        "predicted_peak_memory_bytes": result.predicted_peak_memory_bytes,
+    }

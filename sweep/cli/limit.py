@@ -1,0 +1,46 @@
+"""`sweep limit`: the largest length or batch that fits."""
+
+from sweep.cli.measure import only_shown, sweep_parser
+from sweep.errors import SweepError
+
+_EPILOG = """\
+keys of its own:
+  over=seq_len    or batch_size
+  step=1          the answer is a multiple of this
+
+examples:
+  sweep limit model=brq over=seq_len hardware.memory_limit=8GiB
+  sweep limit model=brq task=train seq_len=20 over=batch_size hardware=a100_40gb
+"""
+
+
+def main(arguments: list[str]) -> int:
+    parser = sweep_parser("sweep limit", "Find the largest length or batch that fits.", _EPILOG)
+    parser.add_argument("--predict-only", action="store_true", help="make no real run")
+    options = parser.parse_intermixed_args(arguments)
+    own, overrides = {"over": "seq_len", "step": "1"}, []
+    for text in options.overrides:
+        key, _, value = text.lstrip("+").partition("=")
+        if key in own:
+            own[key] = value
+        else:
+            overrides.append(text)
+    if own["over"] not in ("seq_len", "batch_size"):
+        raise SweepError(f"over={own['over']} is not valid. Use seq_len or batch_size.")
+    try:
+        step = float(own["step"])
+    except ValueError:
+        step = 0
+    if not 1e-6 <= step < 1e12:
+        raise SweepError(f"step={own['step']} is not valid. Give a number above 0, as in step=1.")
+
+    from sweep.cli.terminal import Terminal
+    from sweep.execution.edge import EdgeSearch
+
+    search = EdgeSearch(overrides, own["over"], step, options.config_dir)
+    if only_shown(search.grid, options):
+        return 0
+    with Terminal(search.grid, is_whole=False) as terminal:
+        answer = search.run(terminal, confirm=not options.predict_only)
+    print(f"\n{answer}")
+    return 0

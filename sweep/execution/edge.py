@@ -1,0 +1,155 @@
+"""Finds the largest length or batch that fits: by prediction, then by real runs either side."""
+
+import tempfile
+from collections.abc import Callable
+from contextlib import closing
+from functools import cache
+from pathlib import Path
+
+from sweep.analysis.units import show_memory
+from sweep.config.grid import Entry, Grid, build_grid
+from sweep.errors import SweepError
+from sweep.execution.coordinator import open_session
+from sweep.execution.listener import Listener
+from sweep.execution.workers import Order, Workers
+from sweep.results.result import Result
+
+_MOST_STEPS = 2**24
+# Real runs that may follow the prediction, before a plain search takes over.
+_GUIDED_RUNS = 4
+
+
+class _NoPrediction(Exception):
+    pass
+
+
+def largest(fits: Callable[[int], bool], low: int, high: int | None, first: int) -> int:
+    """The largest number that fits, given that `low` does and `high` does not. Tries `first`."""
+    guess = first
+    while high is None or high - low > 1:
+        guess = max(low + 1, guess if high is None else min(guess, high - 1))
+        low, high = (guess, high) if fits(guess) else (low, guess)
+        guess = 2 * low if high is None else (low + high) // 2
+    return low
+
+
+class EdgeSearch:
+    """Counts in steps: the value that is tried for `n` is `n * step`."""
+
+    def __init__(
+        self, overrides: list[str], over: str, step: float, config_dir: str | None
+    ) -> None:
+        # Only memory is wanted of the real runs.
+        self._overrides = ["warmup=1", "repeats=1", *overrides, f"x={over}"]
+        self._over, self._step, self._config_dir = over, step, config_dir
+        self.grid = self._grid()
+        if len(self.grid.entries) > 1 or self.grid.search:
+            raise SweepError("limit takes one point, not a sweep. Give each key one value.")
+        model = self.grid.shared.model
+        shortest, longest = (model.min_seq_len, model.max_seq_len) if over == "seq_len" else (0, 0)
+        self._below = max(0, -int(-(shortest or 0) // step) - 1)
+        self._beyond = int(longest / step + 1e-9) + 1 if longest else _MOST_STEPS
+        self._measured: dict[int, Result] = {}
+
+    def _grid(self, *more: str) -> Grid:
+        return build_grid([*self._overrides, *more], multirun=True, config_dir=self._config_dir)
+
+    def _name(self, n: int) -> str:
+        return f"{self._over}={n * self._step:.12g}"
+
+    def _entry(self, n: int) -> Entry:
+        return self._grid(self._name(n)).entries[0]
+
+    def run(self, listener: Listener, confirm: bool) -> str:
+        point = self.grid.shared
+        with (
+            closing(Workers([point], "predicted")) as tracer,
+            tempfile.TemporaryDirectory() as home,
+        ):
+            limit, absent = self._capacity()
+
+            @cache
+            def predicted(n: int) -> float:
+                entry = self._entry(n)
+                result = tracer.measure(Order(entry.point, Path(home), {}), listener.progress)
+                if result.peak_bytes is None:
+                    raise _NoPrediction(f"At {self._name(n)}: {result.reason}")
+                listener.remark(f"{self._name(n)}: {show_memory(result.peak_bytes)} predicted")
+                return result.peak_bytes
+
+            tracer.check([self._entry(self._start()).point], {})
+            try:
+                edge = self._solve(lambda n: predicted(n) <= limit)
+            except _NoPrediction as error:
+                if absent or not confirm:
+                    raise SweepError(str(error)) from None
+                listener.notice(f"{error} Searching by real runs alone.")
+                return self._confirm(None, limit, listener)
+            if confirm and not absent:
+                return self._confirm(predicted, limit, listener)
+            found = self._answer(edge, limit, predicted(max(edge, self._below + 1)))
+        why = f" ({absent})" if absent else ""
+        return f"Predicted: {found} No real run has confirmed that{why}."
+
+    def _start(self) -> int:
+        typed = round((self.grid.entries[0].value(self._over) or 1) / self._step)
+        return min(max(typed, self._below + 1), self._beyond - 1)
+
+    def _solve(self, fits: Callable[[int], bool], low: int = 0, high: int | None = None) -> int:
+        def allowed(n: int) -> bool:
+            return n < self._beyond and fits(n)
+
+        return largest(allowed, max(low, self._below), high, low + 1 if low else self._start())
+
+    def _capacity(self) -> tuple[int, str | None]:
+        """The budget, and why the hardware is not at hand, if it is not."""
+        point, absent, card = self.grid.shared, None, None
+        with closing(Workers([point])) as workers:
+            try:
+                card = workers.describe([point])[0]["environment"].get("device_memory_bytes")
+            except SweepError as error:
+                absent = str(error).partition(". ")[0]
+        if not (limit := point.hardware.memory_limit or card):
+            raise SweepError(
+                "limit needs a budget. Add hardware.memory_limit=8GiB, for one, or a card from "
+                "`sweep list`, such as hardware=a100_40gb."
+            )
+        return limit, absent
+
+    def _confirm(
+        self, predicted: Callable[[int], float] | None, limit: int, listener: Listener
+    ) -> str:
+        low, high, surplus = self._below, None, 0.0
+        with open_session(self._grid(self._name(self._start())), listener) as session:
+
+            def fits(n: int) -> bool:
+                (result,) = session.measure([self._entry(n)])
+                if result is None or result.status not in ("ok", "oom"):
+                    raise SweepError(f"At {self._name(n)}: {result and result.reason}")
+                self._measured[n] = result
+                return result.status == "ok"
+
+            for _ in range(_GUIDED_RUNS if predicted else 0):
+                assert predicted
+                if (high or self._beyond) - low == 1:
+                    break
+                budget = limit - surplus
+                n = max(low + 1, self._solve(lambda n, b=budget: predicted(n) <= b, low, high))  # type: ignore[misc]
+                if fits(n):
+                    low, surplus = n, (self._measured[n].peak_bytes or predicted(n)) - predicted(n)
+                else:
+                    # It has no figure. All that is known is that the prediction was too low.
+                    high, surplus = n, 2 * max(surplus, limit - predicted(n))
+            edge = self._solve(fits, low if low > self._below else 0, high)
+        fitted = self._measured.get(edge)
+        found = self._answer(edge, limit, fitted.peak_bytes if fitted else None)
+        beyond = f" {self._name(edge + 1)} runs out of memory." * (edge + 1 in self._measured)
+        return f"Measured: {found}{beyond} That took {len(self._measured)} real runs."
+
+    def _answer(self, edge: int, limit: int, peak: float | None) -> str:
+        budget = show_memory(limit)
+        if edge == self._below:
+            return f"not even {self._name(edge + 1)} fits in {budget}."
+        needs = f", with a peak of {show_memory(peak)}" if peak else ""
+        capped = " The model, or the search, goes no further." * (edge + 1 == self._beyond)
+        return f"{self._name(edge)} is the largest that fits in {budget}{needs}.{capped}"
