@@ -1,5 +1,7 @@
 import os
+import shutil
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -13,6 +15,7 @@ settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=
 settings.load_profile("seeded")
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+os.environ["KERAS_BACKEND"] = "torch"
 for name in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME"):
     os.environ.pop(name, None)
 
@@ -36,3 +39,33 @@ def pytest_runtest_setup(item):
         pytest.skip("no NVIDIA GPU")
     if item.get_closest_marker("mps") and not torch.backends.mps.is_available():
         pytest.skip("no Apple GPU")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    if not (program := shutil.which("chromium")) and not os.environ.get("CI"):
+        pytest.skip("Chromium is not on PATH")
+    quiet = ["--disable-background-networking", "--disable-component-update"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=quiet)
+
+
+@pytest.fixture
+def open_offline(browser):
+    """Opens a file in a browser with no network. Any error, dialog or request fails the test."""
+    context, troubles = browser.new_context(offline=True), []
+
+    def open_file(file):
+        page = context.new_page()
+        page.on("pageerror", troubles.append)
+        page.on("dialog", lambda dialog: (troubles.append(dialog.message), dialog.dismiss()))
+        page.on("console", lambda line: line.type == "error" and troubles.append(line.text))
+        page.on("request", lambda r: r.url.startswith("file:") or troubles.append(r.url))
+        page.goto(Path(file).absolute().as_uri())
+        return page
+
+    yield open_file
+    context.close()
+    assert troubles == []

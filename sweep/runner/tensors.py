@@ -27,7 +27,7 @@ def tensors_in(*roots: object) -> Iterator[Tensor]:
         elif isinstance(item, list | tuple | set):
             pending += reversed(list(item))
         elif dataclasses.is_dataclass(item) and not isinstance(item, type):
-            pending += (getattr(item, field.name, None) for field in dataclasses.fields(item))
+            pending += (getattr(item, f.name, None) for f in reversed(dataclasses.fields(item)))
 
 
 def tensors_since_freeze() -> list[Tensor]:

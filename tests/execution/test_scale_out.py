@@ -118,7 +118,7 @@ def test_stopping_a_launched_sweep_leaves_no_process(name, stop):
 @pytest.mark.slow
 @pytest.mark.extra
 def test_optuna_finds_the_best_point_that_fits():
-    optuna = pytest.importorskip("optuna")
+    pytest.importorskip("optuna")
     Path("net.py").write_text(NET)
     done = cli(
         *LINE,
@@ -134,7 +134,7 @@ def test_optuna_finds_the_best_point_that_fits():
     assert f"Best: seq_len=8, with peak_memory_bytes.max = {8 * (MIB + 4):.6g}" in done.stdout
     statuses = {r.curve.x_value: r.status for r in sweep.load("outputs")}
     assert statuses == {1: "ok", 4: "ok", 8: "ok", 32: "oom"}
-    assert len(mlflow_runs()) == 5 and optuna
+    assert len(mlflow_runs()) == 5
 
 
 DDP = [*QUICK, "model=brq_tiny", "task=train", "seq_len=2", "hardware.threads=1"]

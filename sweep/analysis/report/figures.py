@@ -67,15 +67,15 @@ def _draw(axes: Any, series: Series, index: int) -> Any:
         axes.fill_between(
             beyond["x"], beyond["low"], beyond["high"], color=colour, alpha=0.12, linewidth=0
         )
-    if series.oom:  # It has no figure, so it sits at the top, under its curve's own marker.
+    if series.oom:  # It has no figure, so it sits above the axes, under its curve's own marker.
         top = {"transform": axes.get_xaxis_transform(), "linestyle": "", "clip_on": False}
         axes.plot(
             series.oom,
-            [1 - 0.05 * index] * len(series.oom),
+            [1.04 + 0.05 * (index % 3)] * len(series.oom),
             color=colour,
             marker="x",
             markersize=8,
             **top,
         )
-        axes.plot(series.oom, [1 - 0.05 * index] * len(series.oom), **top, **pen, **mark)
+        axes.plot(series.oom, [1.04 + 0.05 * (index % 3)] * len(series.oom), **top, **pen, **mark)
     return axes.plot([], [], linestyle=line, **pen, **mark)[0]

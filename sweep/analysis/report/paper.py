@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
+from itertools import groupby
 from typing import Any
 
 from sweep.analysis.report.gather import Section
@@ -20,8 +21,6 @@ _LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
-    "[": "{[}",  # At the start of a row, these two would be read as options of the line break.
-    "*": "{*}",
     "±": r"$\pm$",
     "µ": r"$\mu$",
 }
@@ -72,12 +71,13 @@ def latex(table: TextTable) -> str:
     long = len(table.rows) > _ROWS_ON_A_PAGE
     kind = "longtable" if long else "tabular"
     lines = [f"% Needs \\usepackage{{booktabs{',longtable' * long}}}. Times are mean and std."]
-    lines += [f"\\begin{{{kind}}}{{lrrrr}}", r"\toprule", _latex_row(table.header), r"\midrule"]
-    lines += [r"\endhead"] * long
-    for index, (name, *cells) in enumerate(table.rows):
-        first = not index or table.rows[index - 1][0] != name
-        lines += [r"\addlinespace"] * (first and index > 0)
-        lines.append(_latex_row([name * first, *(cell or "--" for cell in cells)]))
+    # Units on a second line, and each name on a line of its own, so that it fits one column.
+    titles = [title.partition(" (") for title in table.header[1:]]
+    lines += [f"\\begin{{{kind}}}{{rrrr}}", r"\toprule", _latex_row([t[0] for t in titles])]
+    lines += [_latex_row([f"({t[2]}" if t[2] else "" for t in titles]), *[r"\endhead"] * long]
+    for name, rows in groupby(table.rows, key=lambda row: row[0]):
+        lines += [r"\midrule", rf"\multicolumn{{4}}{{l}}{{\emph{{{latex_text(name)}}}}} \\"]
+        lines += [_latex_row([cell or "--" for cell in row[1:]]) for row in rows]
     return "\n".join([*lines, r"\bottomrule", f"\\end{{{kind}}}", ""])
 
 

@@ -1,0 +1,131 @@
+"""Comparisons, with SciPy's t-tests as the reference."""
+
+import json
+import sqlite3
+
+import numpy
+import pytest
+from helpers import QUICK, cli
+from made_up import result, stored
+from scipy import stats
+
+import sweep
+from sweep.cli.main import run
+
+A, B = [1.0, 1.2, 0.9, 1.1, 1.05], [1.12, 1.3, 1.0, 1.25, 1.12]
+
+
+def bounds(ratio):
+    return pytest.approx(numpy.log([ratio.low, ratio.high]))
+
+
+def test_interleaved_rounds_are_paired_and_separate_sweeps_are_not():
+    (paired,) = sweep.compare(
+        [result("a", 1, rounds=A), result("b", 1, rounds=B)], baseline="model=a"
+    )
+    assert list(stats.ttest_rel(numpy.log(B), numpy.log(A)).confidence_interval()) == bounds(
+        paired.time
+    )
+    assert paired.time.value == pytest.approx(stats.gmean(B) / stats.gmean(A))
+
+    (apart,) = sweep.compare(
+        [result("a", 1, rounds=A)], [result("b", 1, rounds=B, started="later")]
+    )
+    welch = stats.ttest_ind(numpy.log(B), numpy.log(A), equal_var=False)
+    assert list(welch.confidence_interval()) == bounds(apart.time)
+    assert (paired.verdict, apart.verdict) == ("slower", "no clear difference")
+
+
+def test_noise_that_a_round_shares_among_its_points_gives_no_false_alarms():
+    random = numpy.random.default_rng(0)
+
+    def side(name):
+        weather = random.normal(0, 0.1, 5)
+        return [
+            result(name, x, rounds=list(numpy.exp(weather + random.normal(0, 0.01, 5))))
+            for x in range(1, 5)
+        ]
+
+    verdicts = [
+        sweep.compare(side("a") + side("b"), baseline="model=a")[0].verdict for _ in range(300)
+    ]
+    assert 275 <= verdicts.count("no clear difference") <= 295
+
+
+def test_the_geometric_mean_and_points_without_figures():
+    a = [result("a", x, [1, 1], 100) for x in (1, 2, 3, 4)]
+    b = [result("b", 1, [2, 2], 50), result("b", 2, [8, 8], 200), result("b", 3, status="oom")]
+    (found,) = sweep.compare(a, b)
+    assert (found.time.value, found.memory.value) == pytest.approx((4, 1))
+    assert (found.points[2].status_b, found.points[2].time) == ("oom", None)
+    assert found.warnings == ["Points with no partner, and so left out: 1."]
+
+
+def test_one_round_says_how_little_it_knows_and_differences_are_warned_of(capsys):
+    other = {"precision": "bf16", "device_name": "another", "versions": {"torch": "3.0"}}
+    a, b = (
+        stored("a", [result("m", 1, [1, 1.001])]),
+        stored("b", [result("m", 1, [1.06, 1.061], **other)]),
+    )
+    assert run(["compare", a, b]) == 0
+    shown = capsys.readouterr().out
+    assert "Verdict: no clear difference, but from one round" in shown
+    for warning in ("precision differs: fp32 against bf16", "torch differs", "device_name differs"):
+        assert warning in shown
+
+
+@pytest.mark.parametrize(
+    ("b", "limit", "code"),
+    [
+        ({"rounds": B}, "5%", 1),
+        ({"rounds": B}, "15%", 0),
+        ({"rounds": [2, 0.6, 2, 0.6, 2]}, "5%", 0),  # 18% more on average, and all noise
+        ({"rounds": A, "peak": 2**21}, "5%", 1),
+        ({"status": "oom"}, "5%", 1),
+    ],
+)
+def test_the_gate(b, limit, code, capsys):
+    folder = stored("sweep", [result("a", 1, rounds=A), result("b", 1, **b)])
+    assert (
+        run(["compare", folder, "--baseline", "model=a", "--fail-above", limit, "--json"]) == code
+    )
+    assert bool(json.loads(capsys.readouterr().out)["failures"]) == bool(code)
+
+
+def test_markdown_keeps_names_as_text(capsys):
+    folder = stored("sweep", [result("a", 1), result("<b>|x_y_", 1)])
+    run(["compare", folder, "--baseline", "model=a", "--markdown"])
+    assert capsys.readouterr().out.startswith("### \\<b\\>\\|x\\_y\\_ against a\n\n| seq\\_len |")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ("a", "Give two folders"),
+        ("a b", "No point of A"),
+        ("a nowhere", "does not exist"),
+        ("a --baseline model=n", "No point has model=n"),
+        ("a --baseline model=m", "nothing to compare"),
+        ("a --baseline modle=m", "not a key=value"),
+        ("a a --fail-above 5", "not a percentage"),
+        (". a", "more than once"),
+        ("a " + "0" * 32, "no MLflow store"),
+    ],
+)
+def test_bad_input(arguments, said, capsys):
+    stored("a", [result("m", 1)]), stored("b", [result("m", 2)]), stored("c", [result("m", 2)])
+    assert run(["compare", *arguments.split()]) == 2
+    assert said in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_measuring_first_and_then_by_mlflow_runs(capsys):
+    line = [*QUICK, "model=torch", "model._target_=torch.nn.Tanh", "seq_len=1,2", "data.dim=8,24"]
+    done = cli("compare", *line, "rounds=2", "--baseline", "data.dim=8", "--json")
+    (measured,) = json.loads(done.stdout)["comparisons"]
+    assert (measured["memory"]["value"], measured["rounds"]) == (pytest.approx(3), 2)
+
+    query = "select run_uuid from runs where name like 'Tanh%' order by length(name)"
+    ids = [row[0] for row in sqlite3.connect("outputs/mlflow.db").execute(query)]
+    assert run(["compare", ids[0], f"runs:/{ids[1]}", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["comparisons"] == [measured]

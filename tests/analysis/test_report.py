@@ -1,0 +1,152 @@
+import csv
+import os
+import shutil
+import statistics
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+from made_up import result, stored
+
+import sweep
+from sweep.cli.main import run
+from sweep.results.older_csv import read_older
+
+NAMES = ["=1+1", "<b>", "a_b%", "</script><img src=x onerror=alert(1)>", r"$x^{\input}~#&"]
+
+
+@pytest.fixture
+def report():
+    curves = [
+        result(name, x, [n * x, n * x * 1.01], n * x * x * 2**20, status="ok" if x < 9 else "oom")
+        for n, name in enumerate(NAMES, 1)
+        for x in (1, 2, 3, 4, 9)
+    ]
+    curves[0] = replace(curves[0], static_estimate_bytes=1)
+    guess = {"time_s": None, "peak_memory_bytes": None, "predicted_peak_memory_bytes": 2**25}
+    curves.append(replace(result("m (predicted)", 4), source="predicted", **guess))
+    stored("sweep", curves)
+    net = torch.nn.Sequential(torch.nn.Linear(3, 7))
+    sweep.explain(net, torch.ones(3), precision="fp32").save("sweep/points/=1+1/0")
+    assert run(["report", "sweep", "--baseline", "model=<b>"]) == 0
+    return Path("report")
+
+
+@pytest.mark.extra
+def test_the_page_works_offline_and_names_stay_text(report, open_offline):
+    page = open_offline(report / "report.html")
+    time, memory = page.locator(".chart").all()
+    assert set(time.locator(".legendtext").all_text_contents()) == {*NAMES}
+    assert set(memory.locator(".legendtext").all_text_contents()) == {*NAMES, "m (predicted)"}
+    drawn = page.evaluate("document.querySelector('.chart').data.map(t => [t.text, t.x, t.y])")
+    assert ["=1+1", [1, 2, 3, 4], pytest.approx([1.005, 2.01, 3.015, 4.02])] in drawn
+    assert ["=1+1: out of memory", [9], [0.97]] in drawn
+    assert [x[-1] for text, x, _ in drawn if text == "=1+1: extrapolated"] == [9]
+
+    traces = time.locator(".scatterlayer .trace")
+    before = traces.count()
+    time.locator(".legendtoggle").first.click()
+    page.wait_for_function(
+        f"document.querySelector('.chart').querySelectorAll('.trace').length < {before}"
+    )
+
+    text = page.inner_text("body")
+    for said in (
+        "a_b% against <b>",
+        "1.500 [1.500, 1.500]",
+        "0 (Linear)",
+        "a chip",
+        "model.label=<b>",
+    ):
+        assert said in text
+    assert page.locator("img").count() == 0
+
+
+def test_names_stay_text_in_csv(report):
+    rows = list(csv.DictReader((report / "points.csv").read_text().splitlines()))
+    assert {row["curve"] for row in rows} == {"'=1+1", *NAMES[1:], "m (predicted)"}
+    assert {row["peak_memory_bytes.max"] for row in rows if row["source"] == "predicted"} == {""}
+
+
+@pytest.mark.extra
+def test_the_table_figures_and_method_go_into_a_paper(report):
+    if not shutil.which("pdflatex") and not os.environ.get("CI"):
+        pytest.skip("LaTeX is not installed")
+    (report / "paper.tex").write_text(
+        r"\documentclass[twocolumn]{article}\usepackage{booktabs,graphicx}\begin{document}"
+        r"\input{method}\par\noindent\includegraphics[width=\linewidth]{memory}\par"
+        r"\noindent\input{table}\end{document}"
+    )
+    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "paper"]
+    done = subprocess.run(command, cwd=report, capture_output=True, text=True, errors="replace")
+    assert done.returncode == 0, done.stdout[-1000:]
+    table = (report / "table.tex").read_text()
+    assert r"\emph{a\_b\%}" in table and r"\emph{\textless{}b\textgreater{}}" in table
+    assert r"2 & 2.01 $\pm$ 0.01 & 2 & 4.00 \\" in table and "9 & -- & -- & out of memory" in table
+    assert "not measured" in (report / "method.tex").read_text()
+    assert b"Type3" not in (report / "time.pdf").read_bytes()
+
+
+def test_curves_of_one_name_from_two_machines_stay_apart():
+    stored("all/a", [result("m", 1)])
+    stored("all/b", [result("m", 2, device_name="another", started="later")])
+    assert list(sweep.load("all").curves()) == ["m on a chip", "m on another"]
+    assert run(["report", "all", "all/a"]) == 0
+    rows = csv.DictReader(Path("report/points.csv").read_text().splitlines())
+    assert [row["curve"] for row in rows] == ["m", "m [2]"]
+
+
+RUNS = "Time,Duration,Memory\n10,0.5,1234567890\n10,0.7,1234567890\n20,1.25,2000000000\n"
+MEANS = (
+    "Time,Duration,Memory,Memory (GiB), Std Duration, Std Memory, Min Duration, Max Duration, "
+    "Min Memory (GiB), Max Memory (GiB)\n"
+    "10,0.6,1234567890,1.15,0.37,1.5e18,0.5,0.7,1.15,1.15\n30,2.5,3e9,2.79,6.25,9e18,2,3,2.79,2.79\n"
+)
+SAVED = {
+    "as written": str.encode,
+    "with a BOM and CRLF": lambda text: (text + ",,\n\n").replace("\n", "\r\n").encode("utf-8-sig"),
+    "with decimal commas": lambda text: text.replace(",", ";").replace(".", ",").encode("cp1252"),
+    "as Unicode text": lambda text: text.replace(",", "\t").encode("utf-16"),
+    "with thousands": lambda text: text.replace("1234567890", '"1,234,567,890"').encode(),
+    "appended to twice": lambda text: text.replace(
+        "\n10,0.7", "\nTime,Duration,Memory\n10,0.7"
+    ).encode(),
+}
+
+
+@pytest.mark.parametrize("save", SAVED)
+def test_older_files_take_their_spread_from_the_raw_runs(save):
+    Path("exp").mkdir()
+    Path("exp/memory_runs.csv").write_bytes(SAVED[save](RUNS))
+    Path("exp/memory_test.csv").write_bytes(SAVED[save](MEANS))
+    ten, twenty, thirty = read_older(Path("exp/memory_test.csv"))
+    assert (ten.curve.name, ten.curve.x_value, ten.peak_bytes) == ("exp", 10, 1234567890)
+    assert ten.time_s.std == pytest.approx(statistics.stdev([0.5, 0.7]))
+    assert (twenty.time_s.mean, thirty.time_s.mean, thirty.time_s.std) == (1.25, 2.5, None)
+
+
+def test_a_report_of_older_files_invents_nothing():
+    Path("old/exp").mkdir(parents=True)
+    Path("old/exp/memory_test.csv").write_text(MEANS.replace("3e9", "0"))
+    assert run(["report", "old"]) == 0
+    row = list(csv.DictReader(Path("report/points.csv").read_text().splitlines()))[1]
+    assert [name for name, cell in row.items() if cell][5:] == ["time_s.mean"]
+    assert "from another script" in Path("report/method.tex").read_text()
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("a,b\n1,2\n", "has no Time, Duration and Memory"),
+        ("Time,Duration,Memory\n", "has no rows"),
+        (RUNS + "Total,2.45,1\n", "line 5: 'Total'"),
+        (RUNS + "30,nan,1\n", "line 5: 'nan'"),
+        (RUNS + "30,2,5,100\n", "line 5, has more cells"),
+    ],
+)
+def test_bad_files(text, said, capsys):
+    Path("memory_runs.csv").write_text(text)
+    assert run(["report", "memory_runs.csv"]) == 2
+    assert said in capsys.readouterr().err and not Path("report").exists()

@@ -1,0 +1,191 @@
+"""Predictions against real runs on the CPU, and against arithmetic for CUDA."""
+
+import csv
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import MIB, QUICK, TINY_BRQ, cli, measured, mlflow_runs, point
+from hypothesis import given
+from hypothesis import strategies as st
+
+import sweep
+from sweep.execution.edge import EdgeSearch, largest
+from sweep.execution.listener import Listener
+from sweep.prediction.predict import predict
+
+CUDA = ["hardware=cuda", "hardware.precision=fp16"]
+ENCODER = [
+    "model=torch",
+    "model._target_=torch.nn.TransformerEncoderLayer",
+    "model.args={d_model:80,nhead:2,dim_feedforward:64,batch_first:true,dropout:0}",
+]
+NET = """\
+import torch
+
+class Drops(torch.nn.Linear):
+    def __init__(self):
+        super().__init__(1024, 1024, bias=False)
+
+    def forward(self, x):
+        return torch.nn.functional.dropout(super().forward(x))
+
+class Picks(torch.nn.Module):
+    def __init__(self, how):
+        super().__init__()
+        self.how = how
+
+    def forward(self, x):
+        if self.how == "mask": return x[x > 0]
+        if self.how == "item": return x[:, : int(x.abs().sum())]
+        return torch.nonzero(x > 0)
+
+class Hides(torch.nn.Module):
+    def forward(self, x):
+        # The sort's scratch space is more than a trace can see.
+        return torch.ones(x.shape[1], 2**16).T.median(dim=0).values
+"""
+
+
+@pytest.fixture(autouse=True)
+def net(in_empty_folder, monkeypatch):
+    Path("net.py").write_text(NET)
+    # A worker hides the GPUs for good, and these tests stand in for one.
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+
+
+def predicted(*overrides):
+    return predict(point(*overrides))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        ["model=brq_tiny", "task=inference"],
+        ["model=brq_tiny", "batch_size=3", "data.shortest=0.5", "seq_len=3"],
+        ["model=brq_tiny", "task=train", "hardware.precision=bf16", "seq_len=3"],
+        ["model=brq_tiny", "task=backward", "task.checkpointing=true", "task.accumulation=2"],
+        ["model=brq_mamba", *TINY_BRQ, "task=backward", "seq_len=3"],
+        ["model=enformer_tiny", "task=train"],
+        ["model=layer", "model.layer=conv", "task=inference", "batch_size=2"],
+        [*ENCODER, "seq_len=500", "task=inference"],
+        [*ENCODER, "seq_len=4000", "task=train", "hardware.threads=1"],
+    ],
+    ids=" ".join,
+)
+def test_within_2_percent_of_a_real_run(line):
+    guess, real = predicted(*line), measured(*line)
+    assert guess.predicted_peak_memory_bytes == pytest.approx(real.peak_bytes, rel=0.02)
+    assert guess.parameters == real.parameters
+    assert guess.time_s is guess.peak_memory_bytes is None
+
+
+DROPS = ["model=torch", "model._target_=net.Drops", "data.dim=1024", "seq_len=1024"]
+
+
+def test_cuda_has_its_own_operators_and_fp16_changes_them():
+    """The weight, the input and an activation are each 4 MiB in fp32."""
+    peaks = [predicted(*DROPS, *more).peak_bytes / MIB for more in ([], CUDA[:1], CUDA)]
+    on_cpu = 4 + 4 + (4 + 4 + 4)  # The CPU's dropout keeps a mask of floats, and CUDA's of bytes.
+    assert peaks == [on_cpu, 4 + 4 + (4 + 1 + 4), 4 + 4 + (2 + 2) + (2 + 1 + 2)]
+
+
+def test_train_works_for_cuda_with_its_optimiser():
+    result = predicted(*DROPS, *CUDA, "task=train", "seq_len=1")
+    parts = {name: size // MIB for name, size in result.predicted_memory_parts_bytes.items()}
+    # All at once, AdamW has one temporary the size of the weights. One at a time, it has two.
+    assert {name: size for name, size in parts.items() if size} == {
+        "parameters": 4,
+        "gradients": 4,
+        "optimizer": 8,
+        "optimizer_scratch": 4,
+    }
+    assert result.flops == 2 * 2 * 1024**2
+
+
+def test_attention_on_cuda_is_fused_unless_math_is_asked_for():
+    line = [*ENCODER, *CUDA, "seq_len=4096", "task=train"]
+    scores = 2 * 4096**2 * 2
+    fused, math = predicted(*line), predicted(*line, "hardware.attention=math")
+    assert fused.peak_bytes < scores < math.peak_bytes
+    assert "flash_attention" in fused.workload["notes"][-1]
+    assert (
+        "efficient_attention" in predicted(*line, "hardware.precision=fp32").workload["notes"][-1]
+    )
+
+
+@pytest.mark.parametrize(
+    ("how", "said"),
+    [("mask", "aten.index"), ("item", "_local_scalar_dense"), ("where", "aten.nonzero")],
+)
+def test_a_shape_that_depends_on_data_is_named(how, said):
+    with pytest.raises(sweep.SweepError, match=rf"{said}.*net\.py, line \d+"):
+        predicted("model=torch", "model._target_=net.Picks", f"model.args.how={how}")
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_a_library_that_hides_its_memory_is_named(device):
+    if device == "cpu" and not torch.backends.mkldnn.is_available():
+        pytest.skip("no oneDNN")
+    with pytest.raises(sweep.SweepError, match=r"aten\..*rnn"):
+        predicted("model=layer", "model.layer=lstm", f"hardware={device}")
+
+
+def test_nothing_is_allocated():
+    line = ["model=torch", "model._target_=torch.nn.Linear", "model.args._args_=[1000000,1000000]"]
+    result = predicted(*line, "data.dim=1000000", "seq_len=1000000", "task=inference")
+    assert result.peak_bytes == 4 * (3 * 10**12 + 10**6)
+
+
+@pytest.mark.slow
+def test_the_command_labels_every_view():
+    done = cli("predict", *DROPS, "hardware=t4", "batch_size=1,2000")
+    assert done.returncode == 0, done.stderr
+    assert "Predicted, not measured" in done.stdout
+    assert "yes, 0% of 14.5 GiB" in done.stdout and " no, " in done.stdout
+    (table,) = Path("outputs").glob("*_predicted/results.csv")
+    row = next(csv.DictReader(table.read_text().splitlines()))
+    assert (row["source"], row["predicted_peak_memory_bytes"]) == ("predicted", str(17 * MIB))
+    assert not [column for column in row if column.startswith(("peak_memory", "time_s"))]
+    assert mlflow_runs()[0] == ("Drops (predicted)", "FINISHED")
+    assert table.with_name("curves.png").exists() and not table.with_name("memory_results").exists()
+
+
+@given(st.integers(0, 5000), st.integers(1, 5000))
+def test_largest(edge, first):
+    assert largest(lambda n: n <= edge, 0, None, first) == edge
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("model", "most_runs"),
+    [(["model=brq_tiny"], 2), (["model=torch", "model._target_=net.Hides", "data.dim=1"], 12)],
+)
+def test_limit_finds_the_edge_of_a_plain_search(model, most_runs):
+    line = [*QUICK, *model, "tracking=none", "hardware.memory_limit=8MiB"]
+    edge = largest(
+        lambda n: measured(*QUICK, *model, f"seq_len={n}").peak_bytes <= 8 * MIB, 0, None, 4
+    )
+    answer = EdgeSearch(line, "seq_len", 1, None).run(Listener(), confirm=True)
+    assert answer.startswith(f"Measured: seq_len={edge} is the largest")
+    runs = {result.curve.x_value: result.status for result in sweep.load("outputs")}
+    assert (runs[edge], runs[edge + 1]) == ("ok", "oom") and len(runs) <= most_runs
+
+
+@pytest.mark.slow
+def test_limit_for_a_card_that_is_not_here():
+    line = [*DROPS, "hardware=cuda", "hardware.memory_limit=1GiB", "over=batch_size"]
+    done = cli("limit", *line, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
+    # 6 MiB of weights and their copy, and 4 + 2 + 2 + 1 + 2 for each item.
+    assert f"Predicted: batch_size={(1024 - 6) // 11} is the largest" in done.stdout, done.stderr
+    assert "No real run has confirmed" in done.stdout and not Path("outputs").exists()
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("task", ["inference", "forward", "train"])
+def test_against_a_real_card(task):
+    line = ["model=brq", "seq_len=30", "batch_size=4", f"task={task}", *CUDA, "tracking=none"]
+    assert sweep.predict(line)[0].peak_bytes == pytest.approx(
+        sweep.run(line)[0].peak_bytes, rel=0.1
+    )
