@@ -37,9 +37,7 @@ def cost() -> bool:
     seconds = time.perf_counter() - start
     (real,) = sweep.run([*ONCE, "seq_len=80"])
     print(f"predict: {most / GIB:.2f} GiB in all its processes (target: under 1.5)")
-    print(
-        f"predict: {seconds:.1f} s, {seconds / real.time_s.mean:.2f} of one real pass (target: under 1)"
-    )
+    print(f"predict: {seconds:.1f} s, {seconds / real.time_s.mean:.2f} of a real pass (under 1)")
     return process.returncode == 0 and most < 1.5 * GIB and seconds < real.time_s.mean
 
 
@@ -64,7 +62,7 @@ def limit() -> bool:
 
     plain = largest(fits, 0, None, 10)
     print(
-        f"limit: {edge} s in {runs} real runs (at most 4). A plain search: {plain} s in {len(tried)}"
+        f"limit: {edge} s in {runs} real runs (at most 4). Plain search: {plain} s in {len(tried)}"
     )
     return edge == plain and runs <= 4
 

@@ -13,7 +13,7 @@ import soundfile
 from helpers import REPO, cli
 
 import sweep
-from sweep.cli import measure
+from sweep.cli.main import run
 
 PAGES = [REPO / "README.md", *sorted((REPO / "docs").glob("*.md"))]
 
@@ -59,10 +59,22 @@ def test_the_python_example():
     assert [row.split()[1] for row in shown[-2:]] == ["1", "2"]
 
 
+@pytest.mark.slow
+def test_the_examples_of_profiling():
+    code = "\n".join(blocks(REPO / "docs/explain.md", "python"))
+    Path("example.py").write_text(code)
+    shown = subprocess.check_output([sys.executable, "example.py"], text=True)
+    assert re.search(r"65\.0 +65\.0 +scores = ", shown)  # 4096² floats, and the input
+    assert len(Path("steps.csv").read_text().splitlines()) == 1 + 5 + 1
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_commands_compose_and_links_lead_somewhere(page):
     for command in commands(page):
-        if command[0] not in ("ui", "list"):
-            assert measure.main([*command, "--cfg", "job"]) == 0
+        if command[0] in ("ui", "list", "sync", "doctor", "compare", "report"):
+            with pytest.raises(SystemExit, match="0"):
+                run([*command, "--help"])
+        else:
+            assert run([*command, "--cfg", "job"]) == 0
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
