@@ -45,7 +45,10 @@ def pytest_runtest_setup(item):
 def browser():
     from playwright.sync_api import sync_playwright
 
-    if not (program := shutil.which("chromium")) and not os.environ.get("CI"):
+    names = ("chromium", "chromium-browser", "google-chrome")
+    if not (program := next(filter(None, map(shutil.which, names)), None)) and not os.environ.get(
+        "CI"
+    ):
         pytest.skip("Chromium is not on PATH")
     quiet = ["--disable-background-networking", "--disable-component-update"]
     with sync_playwright() as playwright:

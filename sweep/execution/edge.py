@@ -1,5 +1,6 @@
 """Finds the largest length or batch that fits: by prediction, then by real runs either side."""
 
+import math
 import tempfile
 from collections.abc import Callable
 from contextlib import closing
@@ -50,6 +51,9 @@ class EdgeSearch:
         self._below = max(0, -int(-(shortest or 0) // step) - 1)
         self._beyond = int(longest / step + 1e-9) + 1 if longest else _MOST_STEPS
         self._measured: dict[int, Result] = {}
+        self._highest = 0
+        """The largest that has a prediction."""
+        self._is_capped = False
 
     def _grid(self, *more: str) -> Grid:
         return build_grid([*self._overrides, *more], multirun=True, config_dir=self._config_dir)
@@ -73,7 +77,8 @@ class EdgeSearch:
                 entry = self._entry(n)
                 result = tracer.measure(Order(entry.point, Path(home), {}), listener.progress)
                 if result.peak_bytes is None:
-                    raise _NoPrediction(f"At {self._name(n)}: {result.reason}")
+                    return self._past_the_model(n, tracer, result)
+                self._highest = max(self._highest, n)
                 listener.remark(f"{self._name(n)}: {show_memory(result.peak_bytes)} predicted")
                 return result.peak_bytes
 
@@ -90,6 +95,18 @@ class EdgeSearch:
             found = self._answer(edge, limit, predicted(max(edge, self._below + 1)))
         why = f" ({absent})" if absent else ""
         return f"Predicted: {found} No real run has confirmed that{why}."
+
+    def _past_the_model(self, n: int, tracer: Workers, failed: Result) -> float:
+        """Infinity for an input that is longer than the model takes. Any other failure raises."""
+        try:
+            tracer.check([self._entry(n).point], {})
+        except SweepError as error:
+            # Doubling keeps a length a multiple of whatever it must be. Halving a gap may not.
+            if not (self._is_capped or n == 2 * self._highest):
+                raise SweepError(f"{error} To search among multiples, add step=...") from None
+            self._is_capped, self._beyond = True, min(self._beyond, n)
+            return math.inf
+        raise _NoPrediction(f"At {self._name(n)}: {failed.reason}")
 
     def _start(self) -> int:
         typed = round((self.grid.entries[0].value(self._over) or 1) / self._step)

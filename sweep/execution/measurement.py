@@ -9,7 +9,6 @@ import torch
 
 from sweep.analysis.explanation import Explanation
 from sweep.config.schema import Model, Settings
-from sweep.profiling.layers import Explainer
 from sweep.results.result import Result
 from sweep.runner.conditions import Conditions, conditions
 from sweep.runner.devices.base import Device
@@ -73,6 +72,8 @@ def measure_model(
                     "explain has no effect with hardware.compile or hardware.devices."
                 )
                 return
+            from sweep.profiling.layers import Explainer  # slow, and few sweeps need it
+
             if progress:
                 progress("explaining", 1, None)
             explainer = Explainer(workload, entered.device, plan.include_prepare)

@@ -189,6 +189,8 @@ def _slow_imports(points: list[Point]) -> list[str]:
         task = point.task
         if task.has_backward or task.checkpointing or point.hardware.compile:
             names.add("torch._dynamo")  # Optimisers and checkpointing import it too.
+        if point.explain:
+            names.add("sweep.profiling.layers")
         if task.privacy != "none" or getattr(point.model, "layer", "").startswith("dp"):
             names.add("opacus")
     return sorted(names)

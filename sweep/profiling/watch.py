@@ -37,6 +37,7 @@ class Watch:
 
     def __init__(self, device: Device) -> None:
         self.device = device
+        self.users = 0
         self.settling_s = 0.0
         self._open: list[Span] = []
 
@@ -115,23 +116,22 @@ class TraceWatch(Watch):
 
 @contextmanager
 def watching(target: torch.device | str) -> Iterator[Watch]:
-    """This thread's watch on the device, which whoever comes first starts and ends."""
+    """This thread's watch on the device, which lasts for as long as anyone uses it."""
     watches: dict[torch.device, Watch] = vars(_current).setdefault("watches", {})
     device = _opened(target)
-    if device.target in watches:
-        try:
-            yield watches[device.target]
-        finally:
-            if device.target in watches:
-                watches[device.target].settle()
-        return
-    watch = TraceWatch(device) if device.traceable and not device.counter else Watch(device)
-    watches[device.target] = watch
+    if device.target not in watches:
+        traced = device.traceable and not device.counter
+        watches[device.target] = TraceWatch(device) if traced else Watch(device)
+    watch = watches[device.target]
+    watch.users += 1
     try:
         yield watch
     finally:
-        del watches[device.target]
-        watch.close()
+        watch.users -= 1
+        if watch.users:
+            watch.settle()
+        else:
+            watches.pop(device.target).close()
 
 
 def likely_device(*arguments: object) -> torch.device | str:

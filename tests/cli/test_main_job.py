@@ -4,7 +4,6 @@ import csv
 import json
 import os
 import re
-import shutil
 import signal
 import statistics
 import subprocess
@@ -125,15 +124,10 @@ def test_mlflow_has_a_parent_for_each_curve_and_a_child_for_each_point(job):
 
 @pytest.mark.slow
 @pytest.mark.extra
-def test_the_link_of_sweep_ui_lands_on_both_curves(job):
+def test_the_link_of_sweep_ui_lands_on_both_curves(job, browser):
     """Set SWEEP_SCREENSHOT to a path to keep the picture."""
-    from playwright.sync_api import expect, sync_playwright
+    from playwright.sync_api import expect
 
-    browser_path = next(
-        filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
-    )
-    if browser_path is None and not os.environ.get("CI"):
-        pytest.skip("no Chromium on PATH")
     command = [sys.executable, "-m", "sweep", "ui"]
     with subprocess.Popen(command, cwd=job.home, stdout=subprocess.PIPE, text=True) as ui:
         try:
@@ -141,24 +135,20 @@ def test_the_link_of_sweep_ui_lands_on_both_curves(job):
             family = psutil.Process(ui.pid).children(recursive=True)
             sockets = [c for each in family for c in each.net_connections() if c.status == "LISTEN"]
             assert {connection.laddr.ip for connection in sockets} == {"127.0.0.1"}
-            with sync_playwright() as playwright:
-                browser = playwright.chromium.launch(executable_path=browser_path)
-                page = browser.new_page(viewport={"width": 1700, "height": 720})
-                page.route(lambda url: not url.startswith("http://127.0.0.1"), lambda r: r.abort())
-                page.goto(link)
-                page.get_by_placeholder("Search metric charts").fill(".mean", timeout=120_000)
-                chart = page.locator(
-                    "[data-testid=experiment-view-compare-runs-card]", has_text="time_s.mean"
-                )
-                chart.scroll_into_view_if_needed()
-                expect(chart.locator(".scatterlayer .trace").nth(1)).to_be_attached(timeout=60_000)
-                drawn = chart.locator(".js-plotly-plot").evaluate(
-                    "p => p.data.map(t => [t.x, t.y])"
-                )
-                for close in page.get_by_role("button", name="Close", exact=True).all():
-                    close.click()  # the panel of MLflow's assistant, in releases that have one
-                page.wait_for_timeout(1500)
-                page.screenshot(path=os.environ.get("SWEEP_SCREENSHOT", Path("ui.png")))
+            page = browser.new_page(viewport={"width": 1700, "height": 720})
+            page.route(lambda url: not url.startswith("http://127.0.0.1"), lambda r: r.abort())
+            page.goto(link)
+            page.get_by_placeholder("Search metric charts").fill(".mean", timeout=120_000)
+            chart = page.locator(
+                "[data-testid=experiment-view-compare-runs-card]", has_text="time_s.mean"
+            )
+            chart.scroll_into_view_if_needed()
+            expect(chart.locator(".scatterlayer .trace").nth(1)).to_be_attached(timeout=60_000)
+            drawn = chart.locator(".js-plotly-plot").evaluate("p => p.data.map(t => [t.x, t.y])")
+            for close in page.get_by_role("button", name="Close", exact=True).all():
+                close.click()  # the panel of MLflow's assistant, in releases that have one
+            page.wait_for_timeout(1500)
+            page.screenshot(path=os.environ.get("SWEEP_SCREENSHOT", Path("ui.png")))
         finally:
             ui.send_signal(signal.SIGTERM)
     expected = [

@@ -189,3 +189,18 @@ def test_against_a_real_card(task):
     assert sweep.predict(line)[0].peak_bytes == pytest.approx(
         sweep.run(line)[0].peak_bytes, rel=0.1
     )
+
+
+@pytest.mark.slow
+@pytest.mark.extra
+def test_limit_stops_at_the_models_own_limit_and_asks_for_a_step():
+    pytest.importorskip("transformers").GPT2Config(
+        n_positions=24, n_layer=1, n_embd=8, n_head=1
+    ).save_pretrained("gpt")
+    line = [*QUICK, "model=hf", "model.name=gpt", "hardware.memory_limit=1GiB"]
+    answer = EdgeSearch(line, "seq_len", 1, None).run(Listener(), confirm=False)
+    assert "seq_len=24 is the largest" in answer and "goes no further" in answer
+
+    line = [*QUICK, "model=enformer_tiny", "seq_len=384", "hardware.memory_limit=1KiB"]
+    with pytest.raises(sweep.SweepError, match=r"multiple of 128.*add step="):
+        EdgeSearch(line, "seq_len", 1, None).run(Listener(), confirm=False)

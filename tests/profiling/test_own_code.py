@@ -124,6 +124,19 @@ def test_an_exception_is_recorded_and_the_earlier_tracer_comes_back():
     assert by_source(profiler)["raise ValueError(first + len(mibs(16)))"] == (1, 0, 16)
 
 
+def test_profilers_may_overlap_without_nesting():
+    second = sweep.LineProfiler(work)
+    with torch.autograd.profiler.record_function("a scope of the user's"), sweep.profile():
+        sweep.profile(mibs)(1)
+    outer = sweep.profile()
+    outer.__enter__()
+    second.enable()
+    outer.__exit__(None, None, None)
+    work()
+    second.disable()
+    assert by_source(second)["kept = mibs(8, device)"] == (1, 8, 8)
+
+
 def test_a_long_loop_is_settled_as_it_goes():
     def loop():
         for index in range(12_000):

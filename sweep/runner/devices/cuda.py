@@ -47,7 +47,7 @@ class Cuda(Device):
         torch.cuda.init()
         index = torch.cuda.current_device() if target.index is None else target.index
         super().__init__(torch.device("cuda", index))
-        self._retries = 0
+        self._retries = self._count_retries()
 
     # Not in __init__, so that describing a card that another point is using allocates nothing.
     @cached_property
@@ -64,11 +64,13 @@ class Cuda(Device):
         return True
 
     def incidents(self) -> list[str]:
-        before = self._retries
-        self._retries = torch.cuda.memory_stats(self.target).get("num_alloc_retries", 0)
+        before, self._retries = self._retries, self._count_retries()
         found = ["allocator_retry"] if self._retries > before else []
         # Counted, not matched by pid: in a container, NVML gives the host's pids.
         return found + ["shared_device"] * (len(nvml.processes(card_uuid(self.target)) or []) > 1)
+
+    def _count_retries(self) -> int:
+        return torch.cuda.memory_stats(self.target).get("num_alloc_retries", 0)
 
     def alike(self) -> dict[int, str]:
         name = torch.cuda.get_device_name(self.target)
