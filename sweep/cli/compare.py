@@ -30,7 +30,7 @@ def main(arguments: list[str]) -> int:
     parser = Parser("sweep compare", "Compare time and memory, with 95% intervals.", _EPILOG)
     parser.add_argument("given", nargs="+", metavar="SOURCE", help="folders, run ids or overrides")
     parser.add_argument("--baseline", action="append", metavar="key=value", help="A, in one sweep")
-    parser.add_argument("--fail-above", metavar="5%", help="exit 1 if B costs this much more")
+    parser.add_argument("--fail-above", metavar="PERCENT", help="exit 1 if B costs this much more")
     parser.add_argument("-m", "--multirun", action="store_true", help="implied")
     shape = parser.add_mutually_exclusive_group()
     shape.add_argument("--markdown", action="store_true", help="for a pull request")

@@ -4,6 +4,7 @@ import math
 import tempfile
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -42,6 +43,8 @@ class EdgeSearch:
     ) -> None:
         # Only memory is wanted of the real runs.
         self._overrides = ["warmup=1", "repeats=1", *overrides, f"x={over}"]
+        self._typed = [*overrides, f"over={over}", f"step={step:.12g}"]
+        self._typed += ["--config-dir", config_dir] if config_dir else []
         self._over, self._step, self._config_dir = over, step, config_dir
         self.grid = self._grid()
         if len(self.grid.entries) > 1 or self.grid.search:
@@ -137,7 +140,10 @@ class EdgeSearch:
         self, predicted: Callable[[int], float] | None, limit: int, listener: Listener
     ) -> str:
         low, high, surplus = self._below, None, 0.0
-        with open_session(self._grid(self._name(self._start())), listener) as session:
+        grid = replace(
+            self._grid(self._name(self._start())), subcommand="limit", arguments=self._typed
+        )
+        with open_session(grid, listener) as session:
 
             def fits(n: int) -> bool:
                 (result,) = session.measure([self._entry(n)])

@@ -40,8 +40,10 @@ def test_the_page_works_offline_and_names_stay_text(report, open_offline):
     time, memory = page.locator(".chart").all()
     assert set(time.locator(".legendtext").all_text_contents()) == {*NAMES}
     assert set(memory.locator(".legendtext").all_text_contents()) == {*NAMES, "m (predicted)"}
-    drawn = page.evaluate("document.querySelector('.chart').data.map(t => [t.text, t.x, t.y])")
-    assert ["=1+1", [1, 2, 3, 4], pytest.approx([1.005, 2.01, 3.015, 4.02])] in drawn
+    drawn = page.evaluate(
+        "document.querySelectorAll('.chart')[1].data.map(t => [t.text, t.x, t.y])"
+    )
+    assert ["=1+1", [1, 2, 3, 4], [1, 4, 9, 16]] in drawn
     assert ["=1+1: out of memory", [9], [0.97]] in drawn
     assert [x[-1] for text, x, _ in drawn if text == "=1+1: extrapolated"] == [9]
 

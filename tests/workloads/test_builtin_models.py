@@ -6,11 +6,12 @@ from helpers import TINY_BRQ, loaded, measured, point
 
 from sweep import SweepError
 from sweep.config.composer import Composer
-from sweep.execution.measurement import count_parameters
-from sweep.execution.preflight import NoRandomFill
+from sweep.workloads.unfilled import NoRandomFill
 
 CPU = torch.device("cpu")
-BUILT_IN = sorted(set(Composer().options("model")) - {"speechbrain", "torch", "hf", "layer"})
+BUILT_IN = sorted(
+    set(Composer().options("model")) - {"speechbrain", "torch", "hf", "layer", "keras"}
+)
 LINEAR = ["brq_hypermixing", "brq_fastformer", "brq_summarymixing", "brq_mamba"]
 
 
@@ -26,7 +27,7 @@ def small(model):
 
 def parameters(name):
     with NoRandomFill():
-        return count_parameters(loaded(f"model={name}")[0].module).total
+        return loaded(f"model={name}")[0].count_parameters().total
 
 
 def test_brq_has_the_published_parameters():
