@@ -67,9 +67,13 @@ def measure_model(
         def explain(readings: Readings) -> None:
             if explained is None:
                 return
-            if workload.compiled or settings.hardware.devices > 1:
+            if (
+                workload.compiled
+                or settings.hardware.devices > 1
+                or settings.task.privacy == "functorch"
+            ):
                 model.notes.append(
-                    "explain has no effect with hardware.compile or hardware.devices."
+                    "explain has no effect with hardware.compile, hardware.devices or functorch."
                 )
                 return
             from sweep.profiling.layers import Explainer  # slow, and few sweeps need it
