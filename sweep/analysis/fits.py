@@ -19,6 +19,7 @@ _MAX_MISFIT = 0.15
 # may be above the second has not been ruled out.
 _NEGLIGIBLE = 0.01
 _RULED_OUT = 0.25
+_ROUNDING = 1e-9
 _DRAWS = 400
 _FARTHEST_CROSSING = 10
 
@@ -146,10 +147,10 @@ class _Model:
         self._free = numpy.linalg.lstsq(self._design, numpy.ones(len(x)), rcond=None)[0]
         self.misfit = residual / len(x) ** 0.5
         scatter = numpy.linalg.norm(self._design @ self._free - 1) / self._degrees**0.5
-        self._noise = max(float(scatter), least_noise, 1e-9)
+        self._noise = max(float(scatter), least_noise, _ROUNDING)
 
     def coefficients(self) -> Any:
-        return self._scaled * self._units
+        return numpy.where(self._scaled > _ROUNDING, self._scaled, 0) * self._units
 
     def share_of_top_term(self) -> tuple[float, float]:
         """Its 95% Student interval, with no term held to be positive."""

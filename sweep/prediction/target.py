@@ -20,6 +20,8 @@ from sweep.workloads.optimizers import choose_optimizer
 
 aten = torch.ops.aten
 
+CUDA_FROM = "2.14"
+
 
 class Target(Cpu):
     """The CPU of this machine."""
@@ -34,6 +36,11 @@ class Target(Cpu):
     def of(hardware: Hardware) -> "Target":
         name = hardware.device
         if name == "cuda" or (name == "auto" and torch.cuda.is_available()):
+            if torch.__version__ < CUDA_FROM:  # Autograd asks the driver for a stream, and aborts.
+                raise SweepError(
+                    f"Predicting for CUDA needs torch {CUDA_FROM} or later, and this is "
+                    f"{torch.__version__}. Upgrade it, or use hardware=cpu."
+                )
             return CudaTarget("cuda:0", hardware)
         if open_device(name).target.type != "cpu":
             raise SweepError("Predictions are for the CPU or CUDA. Use hardware=cpu or cuda.")

@@ -14,7 +14,9 @@ import sweep
 from sweep.execution.edge import EdgeSearch, largest
 from sweep.execution.listener import Listener
 from sweep.prediction.predict import predict
+from sweep.prediction.target import CUDA_FROM
 
+needs_new_torch = pytest.mark.skipif(torch.__version__ < CUDA_FROM, reason="this torch is too old")
 CUDA = ["hardware=cuda", "hardware.precision=fp16"]
 ENCODER = [
     "model=torch",
@@ -69,7 +71,7 @@ def predicted(*overrides):
         ["model=brq_mamba", *TINY_BRQ, "task=backward", "seq_len=3"],
         ["model=enformer_tiny", "task=train"],
         ["model=layer", "model.layer=conv", "task=inference", "batch_size=2"],
-        [*ENCODER, "seq_len=500", "task=inference"],
+        pytest.param([*ENCODER, "seq_len=500", "task=inference"], marks=needs_new_torch),
         [*ENCODER, "seq_len=4000", "task=train", "hardware.threads=1"],
     ],
     ids=" ".join,
@@ -84,6 +86,7 @@ def test_within_2_percent_of_a_real_run(line):
 DROPS = ["model=torch", "model._target_=net.Drops", "data.dim=1024", "seq_len=1024"]
 
 
+@needs_new_torch
 def test_cuda_has_its_own_operators_and_fp16_changes_them():
     """The weight, the input and an activation are each 4 MiB in fp32."""
     peaks = [predicted(*DROPS, *more).peak_bytes / MIB for more in ([], CUDA[:1], CUDA)]
@@ -91,6 +94,7 @@ def test_cuda_has_its_own_operators_and_fp16_changes_them():
     assert peaks == [on_cpu, 4 + 4 + (4 + 1 + 4), 4 + 4 + (2 + 2) + (2 + 1 + 2)]
 
 
+@needs_new_torch
 def test_train_works_for_cuda_with_its_optimiser():
     result = predicted(*DROPS, *CUDA, "task=train", "seq_len=1")
     parts = {name: size // MIB for name, size in result.predicted_memory_parts_bytes.items()}
@@ -104,6 +108,7 @@ def test_train_works_for_cuda_with_its_optimiser():
     assert result.flops == 2 * 2 * 1024**2
 
 
+@needs_new_torch
 def test_attention_on_cuda_is_fused_unless_math_is_asked_for():
     line = [*ENCODER, *CUDA, "seq_len=4096", "task=train"]
     scores = 2 * 4096**2 * 2
@@ -124,7 +129,7 @@ def test_a_shape_that_depends_on_data_is_named(how, said):
         predicted("model=torch", "model._target_=net.Picks", f"model.args.how={how}")
 
 
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_new_torch)])
 def test_a_library_that_hides_its_memory_is_named(device):
     if device == "cpu" and not torch.backends.mkldnn.is_available():
         pytest.skip("no oneDNN")
@@ -139,6 +144,7 @@ def test_nothing_is_allocated():
 
 
 @pytest.mark.slow
+@needs_new_torch
 def test_the_command_labels_every_view():
     done = cli("predict", *DROPS, "hardware=t4", "batch_size=1,2000")
     assert done.returncode == 0, done.stderr
@@ -174,6 +180,7 @@ def test_limit_finds_the_edge_of_a_plain_search(model, most_runs):
 
 
 @pytest.mark.slow
+@needs_new_torch
 def test_limit_for_a_card_that_is_not_here():
     line = [*DROPS, "hardware=cuda", "hardware.memory_limit=1GiB", "over=batch_size"]
     done = cli("limit", *line, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
@@ -184,6 +191,7 @@ def test_limit_for_a_card_that_is_not_here():
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("task", ["inference", "forward", "train"])
+@needs_new_torch
 def test_against_a_real_card(task):
     line = ["model=brq", "seq_len=30", "batch_size=4", f"task={task}", *CUDA, "tracking=none"]
     assert sweep.predict(line)[0].peak_bytes == pytest.approx(
