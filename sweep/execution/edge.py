@@ -13,6 +13,7 @@ from sweep.config.grid import Entry, Grid, build_grid
 from sweep.errors import SweepError
 from sweep.execution.coordinator import open_session
 from sweep.execution.listener import Listener
+from sweep.execution.watchdog import headroom
 from sweep.execution.workers import Order, Workers
 from sweep.results.result import Result
 
@@ -21,7 +22,7 @@ _MOST_STEPS = 2**24
 _GUIDED_RUNS = 4
 
 
-class _NoPrediction(Exception):
+class _NoPrediction(SweepError):
     pass
 
 
@@ -90,7 +91,7 @@ class EdgeSearch:
                 edge = self._solve(lambda n: predicted(n) <= limit)
             except _NoPrediction as error:
                 if absent or not confirm:
-                    raise SweepError(str(error)) from None
+                    raise
                 listener.notice(f"{error} Searching by real runs alone.")
                 return self._confirm(None, limit, listener)
             if confirm and not absent:
@@ -129,6 +130,8 @@ class EdgeSearch:
                 card = workers.describe([point])[0]["environment"].get("device_memory_bytes")
             except SweepError as error:
                 absent = str(error).partition(". ")[0]
+        if not (card or absent) and (point.hardware.memory_limit or 0) > (room := headroom()):
+            absent = f"this machine has only {show_memory(max(room, 0))} to spare"
         if not (limit := point.hardware.memory_limit or card):
             raise SweepError(
                 "limit needs a budget. Add hardware.memory_limit=8GiB, for one, or a card from "
@@ -149,6 +152,12 @@ class EdgeSearch:
                 (result,) = session.measure([self._entry(n)])
                 if result is None or result.status not in ("ok", "oom"):
                     raise SweepError(f"At {self._name(n)}: {result and result.reason}")
+                is_cpu = result.environment.get("device") == "cpu"
+                if is_cpu and result.reason and "hardware.memory_limit" not in result.reason:
+                    raise SweepError(
+                        f"At {self._name(n)}, this machine ran out of memory before the limit was "
+                        "reached. Use --predict-only."
+                    )
                 self._measured[n] = result
                 return result.status == "ok"
 
@@ -161,8 +170,9 @@ class EdgeSearch:
                 if fits(n):
                     low, surplus = n, (self._measured[n].peak_bytes or predicted(n)) - predicted(n)
                 else:
-                    # It has no figure. All that is known is that the prediction was too low.
-                    high, surplus = n, 2 * max(surplus, limit - predicted(n))
+                    # It has no figure. Step well back for one, with which to correct the rest.
+                    back = limit / 20 if low == self._below else 0
+                    high, surplus = n, max(3 * surplus, limit - predicted(n), back)
             edge = self._solve(fits, low if low > self._below else 0, high)
         fitted = self._measured.get(edge)
         found = self._answer(edge, limit, fitted.peak_bytes if fitted else None)

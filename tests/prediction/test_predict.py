@@ -212,3 +212,11 @@ def test_limit_stops_at_the_models_own_limit_and_asks_for_a_step():
     line = [*QUICK, "model=enformer_tiny", "seq_len=384", "hardware.memory_limit=1KiB"]
     with pytest.raises(sweep.SweepError, match=r"multiple of 128.*add step="):
         EdgeSearch(line, "seq_len", 1, None).run(Listener(), confirm=False)
+
+
+@pytest.mark.slow
+def test_a_limit_beyond_this_machine_is_not_confirmed_on_it():
+    line = [*QUICK, *DROPS, "task=inference", "hardware.memory_limit=100TiB"]
+    answer = EdgeSearch(line, "batch_size", 2**20, None).run(Listener(), confirm=True)
+    # 16 MiB for each item, and the weights on top.
+    assert answer.startswith(f"Predicted: batch_size={6 * 2**20} ") and "has only" in answer
