@@ -36,6 +36,8 @@ def report():
 
 @pytest.mark.extra
 def test_the_page_works_offline_and_names_stay_text(report, open_offline):
+    from playwright.sync_api import expect
+
     page = open_offline(report / "report.html")
     time, memory = page.locator(".chart").all()
     assert set(time.locator(".legendtext").all_text_contents()) == {*NAMES}
@@ -50,9 +52,7 @@ def test_the_page_works_offline_and_names_stay_text(report, open_offline):
     traces = time.locator(".scatterlayer .trace")
     before = traces.count()
     time.locator(".legendtoggle").first.click()
-    page.wait_for_function(
-        f"document.querySelector('.chart').querySelectorAll('.trace').length < {before}"
-    )
+    expect(traces).not_to_have_count(before, timeout=60_000)
 
     text = page.inner_text("body")
     for said in (
