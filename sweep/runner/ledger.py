@@ -74,6 +74,11 @@ class Ledger:
         """
         for block in self.blocks[self._phase_start :]:
             block.part = _MADE_IN.get(phase, "activations")
+        if phase == "buffer_sync":
+            # Its copies end with it, but perhaps on gloo's thread, where the trace cannot see.
+            made = set(map(id, self.blocks[self._phase_start :]))
+            for address in [a for a, block in self._live.items() if id(block) in made]:
+                self.free(address)
         self._phase_start = len(self.blocks)
         for address, part in parts.items():
             if address in self._live:

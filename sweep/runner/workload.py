@@ -6,7 +6,10 @@ from typing import Any, Protocol
 from torch import Tensor
 
 Mark = Callable[[str], None]
-"""Called by a step as each of its phases ends: "forward", "backward" or "optimizer"."""
+"""Called by a step as each of its phases ends: "forward", "backward" or "optimizer".
+
+Under DistributedDataParallel, "buffer_sync" comes first.
+"""
 
 
 class Workload(Protocol):

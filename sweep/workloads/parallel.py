@@ -19,8 +19,10 @@ class _Loss(nn.Module):
         super().__init__()
         self.module = model.module
         self._loss = model.loss
+        self.mark: Mark = lambda phase: None
 
     def forward(self, batch: Batch) -> Tensor:
+        self.mark("buffer_sync")  # DDP has just sent rank 0's buffers to the others.
         return self._loss(batch)
 
 
@@ -48,6 +50,7 @@ class ParallelTask(BackwardTask):
         return any(p.requires_grad and p.grad is None for p in self._parameters)
 
     def _accumulate(self, batch: Batch, mark: Mark) -> list[Tensor]:
+        self._parallel.module.mark = mark
         with self._parallel.no_sync():
             losses = [self._backward(batch, mark) for _ in range(self._accumulation - 1)]
         self._steps += 1

@@ -135,3 +135,14 @@ def test_measuring_inside_the_profiler_is_refused():
 def test_the_meter_prints_nothing(capfd):
     peak(nn.Tanh(), torch.ones(4))
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_copy_that_gloos_thread_frees_unseen_does_not_stay_in_the_peak():
+    from sweep.runner.ledger import Ledger
+
+    ledger = Ledger()
+    ledger.hold({1: 100})
+    ledger.allocate(2, 30)
+    ledger.end_phase("buffer_sync", {})
+    ledger.allocate(3, 50)
+    assert ledger.peak().total == 100 + 50
