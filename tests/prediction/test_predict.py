@@ -217,6 +217,6 @@ def test_limit_stops_at_the_models_own_limit_and_asks_for_a_step():
 @pytest.mark.slow
 def test_a_limit_beyond_this_machine_is_not_confirmed_on_it():
     line = [*QUICK, *DROPS, "task=inference", "hardware.memory_limit=100TiB"]
-    answer = EdgeSearch(line, "batch_size", 2**20, None).run(Listener(), confirm=True)
-    # 16 MiB for each item, and the weights on top.
-    assert answer.startswith(f"Predicted: batch_size={6 * 2**20} ") and "has only" in answer
+    answer = EdgeSearch(line, "seq_len", 2**30, None).run(Listener(), confirm=True)
+    # 16 KiB for each frame, and the weights on top.
+    assert answer.startswith(f"Predicted: seq_len={6 * 2**30} ") and "has only" in answer
