@@ -93,11 +93,11 @@ class Explainer:
             return saved
 
         def mark(phase: str) -> None:
-            if phase == "forward" and not counted and torch.is_grad_enabled():
-                counted.append(self._count_kept([s for ref in graph if (s := ref())]))
+            is_first = self._outside.kept_bytes is None
+            if phase == "forward" and is_first and torch.is_grad_enabled():
+                self._count_kept([s for ref in graph if (s := ref())])
 
         graph: list[weakref.ref[_Saved]] = []
-        counted: list[bool] = []
         attribution = Attribution(self._tree, returned=returned)
         counter = FlopCounter(lambda flops: self._add(attribution.running, "flops", flops))
         gc.collect()
@@ -115,7 +115,7 @@ class Explainer:
         self._workload.incidents(output)
         return counter.uncounted
 
-    def _count_kept(self, graph: list[_Saved]) -> bool:
+    def _count_kept(self, graph: list[_Saved]) -> None:
         """Each storage once, for the first module to save it."""
         self._start_at_zero("kept_bytes")
         target, tree = self._device.target, self._tree
@@ -126,7 +126,6 @@ class Explainer:
                 if storage_key(storage) not in seen:
                     seen.add(storage_key(storage))
                     self._add(saved.index, "kept_bytes", storage.nbytes())
-        return True
 
     def _time(self, passes: int) -> None:
         device = self._device

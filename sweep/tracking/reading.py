@@ -12,8 +12,7 @@ from sweep.tracking.store import Store, quiet_mlflow
 def results_of_run(store: Store, run_id: str) -> Results:
     """Those of a curve's run, or the one of a point's."""
     fix = "Check the run's id, and give the output_dir or tracking.uri that its sweep had."
-    if store.sqlite_file and not store.sqlite_file.exists():
-        raise SweepError(f"There is no MLflow store at {store.sqlite_file}. {fix}")
+    store.must_exist(fix)
     try:
         with quiet_mlflow(), tempfile.TemporaryDirectory() as folder:
             client = store.connect()

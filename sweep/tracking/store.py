@@ -74,6 +74,11 @@ class Store:
         home = self.sqlite_file.parent if self.sqlite_file else self.output_dir
         return (home / "mlartifacts").as_uri()
 
+    def must_exist(self, fix: str) -> None:
+        """For those that only read: connecting would make an empty SQLite store."""
+        if self.sqlite_file and not self.sqlite_file.exists():
+            raise SweepError(f"There is no MLflow store at {self.sqlite_file}. {fix}")
+
     def connect(self) -> "MlflowClient":
         """Call this, and use the client, inside `quiet_mlflow()`."""
         self._knock()

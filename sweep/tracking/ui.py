@@ -26,8 +26,7 @@ _START_TIMEOUT_S = 120
 def curves_page(store: Store) -> str:
     """The address, below the server's, of the chart view with only the curves' runs in it."""
     fix = "Run a sweep first, or give the output_dir or tracking.uri that it had."
-    if store.sqlite_file and not store.sqlite_file.exists():
-        raise SweepError(f"There is no MLflow store at {store.sqlite_file}. {fix}")
+    store.must_exist(fix)
     try:
         with quiet_mlflow():
             experiment = store.connect().get_experiment_by_name(store.experiment)
