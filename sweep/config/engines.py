@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from hydra._internal.callbacks import Callbacks
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
@@ -53,6 +54,11 @@ def call_sweeper(
     """Run the search. Returns 1 for each objective that was minimised, and -1 for the others."""
     if "optuna" not in sweeper["_target_"]:
         raise SweepError("Of Hydra's sweepers, only Optuna's is supported: hydra/sweeper=optuna.")
+    if sweeper["storage"]:
+        raise SweepError(
+            "hydra.sweeper.storage cannot be used: the plugin needs Optuna 2, whose databases do "
+            "not open under SQLAlchemy 2. Leave it out. Each trial is kept in output_dir."
+        )
     directions = sweeper["direction"]
     directions = directions if isinstance(directions, list) else [directions] * objectives
     directions = [getattr(direction, "name", direction) for direction in directions]
@@ -72,7 +78,10 @@ def call_sweeper(
                 hydra_context=context, task_function=lambda config: None, config=config
             )
             plugin.sweeper.launcher = trials
-            plugin.sweep(space)
+            # The grid sampler calls this after its last trial. It raises under the plugin, which
+            # counts the trials itself, and allows for that only if the trial succeeded.
+            with mock.patch("optuna.study.Study.stop"):
+                plugin.sweep(space)
     except (HydraException, ValueError, AssertionError, NotImplementedError, _NoFigure) as error:
         # With no finished trial it fails to name the best, which is no fault of the user's.
         if not (trials.count and isinstance(error, ValueError)):

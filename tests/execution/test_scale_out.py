@@ -15,6 +15,8 @@ from faulty import LINE, NET
 from helpers import MIB, QUICK, cli, free_port, mlflow_runs
 
 import sweep
+from sweep.config.engines import call_sweeper
+from sweep.config.grid import build_grid
 from sweep.execution.leases import lease_cards, lease_cores
 from sweep.runner import host
 
@@ -135,6 +137,37 @@ def test_optuna_finds_the_best_point_that_fits():
     statuses = {r.curve.x_value: r.status for r in sweep.load("outputs")}
     assert statuses == {1: "ok", 4: "ok", 8: "ok", 32: "oom"}
     assert len(mlflow_runs()) == 5
+
+
+GRID = [
+    "seq_len=choice(1,2,3)",
+    "objective=time_s.mean",
+    "hydra/sweeper=optuna",
+    "hydra/sweeper/sampler=grid",
+]
+
+
+@pytest.mark.extra
+@pytest.mark.parametrize("at_once", [1, 3])
+@pytest.mark.parametrize("failing", [{0}, {1}, {2}, {0, 1, 2}], ids=str)
+def test_optunas_grid_survives_a_failed_trial_wherever_its_shuffle_puts_it(failing, at_once):
+    pytest.importorskip("optuna")
+    search, tried = build_grid([*GRID, f"hydra.sweeper.n_jobs={at_once}"], multirun=True).search, []
+
+    def run_trials(trials):
+        tried.extend(trials)
+        return [None if tried.index(trial) in failing else [1.0] for trial in trials]
+
+    assert call_sweeper(search.sweeper, search.space, 1, run_trials) == [1]
+    assert sorted(tried) == [["seq_len=1"], ["seq_len=2"], ["seq_len=3"]]
+
+
+@pytest.mark.extra
+def test_a_database_for_optuna_is_refused_with_the_reason():
+    pytest.importorskip("optuna")
+    search = build_grid([*GRID, "hydra.sweeper.storage=sqlite:///study.db"], multirun=True).search
+    with pytest.raises(sweep.SweepError, match=r"SQLAlchemy 2\. Leave it out"):
+        call_sweeper(search.sweeper, search.space, 1, None)
 
 
 DDP = [*QUICK, "model=brq_tiny", "task=train", "seq_len=2", "hardware.threads=1"]
