@@ -20,7 +20,7 @@ from sweep.workloads.optimizers import choose_optimizer
 
 aten = torch.ops.aten
 
-CUDA_FROM = "2.14"
+CUDA_FROM = "2.11"
 
 
 class Target(Cpu):
