@@ -46,6 +46,9 @@ def measure_module(
         torch.default_generator.manual_seed(settings.seed)
         if device.target.type == "cuda":
             torch.cuda.default_generators[device.target.index].manual_seed(settings.seed)
+        # Or a process's first measurement would count them, and no later one. Freeing them
+        # instead would break any CUDA graph that the caller has captured.
+        device.take_workspaces()
         own = size_of(tensors_in(module), device.target)
         foreign = max(0, device.counter.allocated() - own) if device.counter else 0
         try:

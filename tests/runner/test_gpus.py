@@ -1,5 +1,8 @@
 """These run wherever there is a GPU. tests/runner/test_memory.py has more."""
 
+import subprocess
+import sys
+
 import pytest
 import torch
 from helpers import MIB, measured
@@ -29,6 +32,21 @@ def test_cuda_sweep_in_forked_workers():
         assert (result.memory_method, result.peak_memory_bytes.n) == ("timed_repeats", 10)
         assert result.peak_reserved_bytes >= result.peak_memory_bytes.max
     assert results[0].peak_memory_bytes.max < results[1].peak_memory_bytes.min
+
+
+TWICE = """\
+import sweep, torch
+layer, x = torch.nn.Linear(512, 512).cuda(), torch.ones(512, 512, device="cuda")
+for task in ("forward", "backward", "forward", "backward"):
+    print(sweep.measure(layer, x, task=task, precision="fp32").peak_bytes)
+"""
+
+
+@pytest.mark.cuda
+def test_the_first_measurement_in_a_process_equals_the_next():
+    peaks = list(map(float, subprocess.check_output([sys.executable, "-c", TWICE]).split()))
+    assert peaks[:2] == peaks[2:]
+    assert peaks[0] == pytest.approx(3 * MIB, rel=0.01)  # the weight, the input and the output
 
 
 @pytest.mark.cuda

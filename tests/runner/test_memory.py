@@ -19,9 +19,7 @@ def peak(module, inputs, **options):
 def mlp(device):
     """Three layers of 4 MiB, and an input of 2 MiB. Each activation is 2 MiB too."""
     layers = [m for _ in range(3) for m in (nn.Linear(1024, 1024, bias=False), nn.Tanh())]
-    module, x = nn.Sequential(*layers).to(device), torch.randn(512, 1024, device=device)
-    module(x).sum().backward()  # cuBLAS takes its workspaces now, and not in the measurement
-    return module, x
+    return nn.Sequential(*layers).to(device), torch.randn(512, 1024, device=device)
 
 
 class Calls(nn.Module):

@@ -55,6 +55,9 @@ class Device(ABC):
         """Have the allocator refuse to go past `limit`, for good. False if it cannot."""
         return False
 
+    def take_workspaces(self) -> None:  # noqa: B027
+        """Have libraries allocate now what they would on first use, and then keep for good."""
+
     def incidents(self) -> list[str]:
         """What has disturbed the device since the last call."""
         return []

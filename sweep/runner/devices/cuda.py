@@ -63,6 +63,12 @@ class Cuda(Device):
         torch.cuda.set_per_process_memory_fraction(limit / total, self.target)
         return True
 
+    def take_workspaces(self) -> None:
+        # cuBLAS has one for each thread, autograd's included, and another for adding a bias.
+        with torch.enable_grad():
+            weight = torch.ones(16, 16, device=self.target, requires_grad=True)
+            torch.nn.functional.linear(weight, weight, weight[0]).mm(weight).sum().backward()
+
     def incidents(self) -> list[str]:
         before, self._retries = self._retries, self._count_retries()
         found = ["allocator_retry"] if self._retries > before else []
