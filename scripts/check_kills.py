@@ -5,6 +5,7 @@ Every point must be measured once, on disk and in MLflow, and every file must pa
 
 import csv
 import json
+import math
 import random
 import sqlite3
 import subprocess
@@ -27,15 +28,27 @@ def stored(folder: Path) -> dict[Path, str]:
     return {file: file.read_text() for file in folder.glob("outputs/*/points/*/*/result.json")}
 
 
-def kill_once(folder: Path, draw: random.Random, at_start: bool) -> None:
-    """Most of a short run is imports, so most kills are timed from the first new result."""
+def pace() -> tuple[float, float]:
+    """The seconds that this machine takes to the first result, and for each further one."""
+    with tempfile.TemporaryDirectory() as name:
+        start = time.time()
+        subprocess.run(COMMAND, cwd=name, check=True, capture_output=True)
+        first, *rest = sorted(file.stat().st_mtime for file in stored(Path(name)))
+    return first - start, (rest[-1] - first) / len(rest)
+
+
+def kill_once(folder: Path, latest_s: float, after_result_s: float) -> None:
+    """Kill at `latest_s`, or `after_result_s` after the first new result, whichever is sooner."""
     before = len(stored(folder))
     process = psutil.Popen(
         COMMAND, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     )
-    while not at_start and len(stored(folder)) == before and process.poll() is None:
+    deadline = time.monotonic() + latest_s
+    while (left := deadline - time.monotonic()) > 0 and process.poll() is None:
+        if len(stored(folder)) > before:
+            time.sleep(min(left, after_result_s))
+            break
         time.sleep(0.02)
-    time.sleep(draw.uniform(0, 9 if at_start else 0.6))
     assert process.poll() is None, "the sweep ended before it could be killed"
     family = process.children(recursive=True)
     process.kill()
@@ -69,11 +82,14 @@ def check(folder: Path) -> None:
 def main() -> None:
     seed = int(sys.argv[1]) if sys.argv[1:] else 0
     draw = random.Random(seed)
+    start_up_s, point_s = pace()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         seen: dict[Path, str] = {}
         for kill in range(KILLS):
-            kill_once(folder, draw, at_start=kill % 5 == 0)
+            # Most of a short run is start-up, so only one kill in five is aimed there.
+            latest_s = draw.uniform(0, start_up_s) if kill % 5 == 0 else math.inf
+            kill_once(folder, latest_s, draw.uniform(0, 3 * point_s))
             assert seen.items() <= stored(folder).items(), "a finished point was lost or redone"
             seen = stored(folder)
             print(f"kill {kill + 1}: {len(seen)} points on disk", flush=True)
