@@ -1,5 +1,10 @@
-"""The overhead of each point, and the parent's peak memory, at 100 points and at 1,000."""
+"""The overhead of each point, and the parent's peak memory, at 100 points and at 1,000.
 
+A shared machine's speed wanders by more than the target allows. So the figure for 100 points is the
+mean of ten sweeps, five before the large one and five after it.
+"""
+
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -30,7 +35,12 @@ def cost(points: int) -> tuple[float, float]:
 
 
 def main() -> int:
-    small, large = cost(100), cost(1000)
+    before = [cost(100) for _ in range(5)]
+    large = cost(1000)
+    after = [cost(100) for _ in range(5)]
+    times, sizes = zip(*before, *after, strict=True)
+    small = statistics.mean(times), statistics.mean(sizes)
+    print(f"The sweeps of 100 took from {min(times):.3f} to {max(times):.3f} s a point.")
     ratios = [b / a for a, b in zip(small, large, strict=True)]
     for name, a, b, ratio in zip(("s a point", "parent MiB"), small, large, ratios, strict=True):
         print(f"{name}: {a:.3f} at 100, {b:.3f} at 1,000. Ratio {ratio:.2f}, target {TARGET}")
