@@ -7,7 +7,7 @@ operator, and leaves out the addresses that tell one block from another.
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -64,12 +64,26 @@ def tracing(device: torch.device, operators: bool = False) -> Iterator[list[Even
         _autograd._enable_profiler(config, activities, scopes)  # type: ignore[call-arg]
     events: list[Event] = []
     try:
-        yield events
+        with nullcontext() if device.type == "cpu" else _in_one_scope():
+            yield events
     finally:
         with _no_stderr():
             trace = _autograd._disable_profiler()
         found = _walk(trace.experimental_event_tree(), device)
         events += sorted(found, key=lambda event: event.time_ns)
+
+
+@contextmanager
+def _in_one_scope() -> Iterator[None]:
+    """The profiler's tree drops a GPU's allocation unless a scope is open on its thread.
+
+    So open one, and keep the backward pass on this thread.
+    """
+    with (
+        torch.autograd.set_multithreading_enabled(False),
+        torch.autograd.profiler.record_function("sweep:trace"),
+    ):
+        yield
 
 
 def _walk(nodes: list[Any], device: torch.device) -> Iterator[Event]:
