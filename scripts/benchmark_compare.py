@@ -26,7 +26,7 @@ LINE = [
 TRIALS_IN_A_SWEEP = 10
 
 
-def main(rounds: int = 14, trials: int = 100) -> int:
+def main(rounds: int = 24, trials: int = 100) -> int:
     verdicts: dict[str, list[str | None]] = {"same": [], "more": []}
     for first in range(0, trials, TRIALS_IN_A_SWEEP):
         with tempfile.TemporaryDirectory() as folder:

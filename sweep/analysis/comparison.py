@@ -1,13 +1,11 @@
 """Ratios of time and memory, with intervals and a verdict. docs/answers.md gives the method."""
 
 import math
-import statistics
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from scipy.special import stdtrit
-
+from sweep.analysis.intervals import Estimate, Ratio, of_mean, of_median, of_rounds, ratio
 from sweep.analysis.matching import Pairing
 from sweep.analysis.plots import stats_of
 from sweep.results.result import Result, flatten
@@ -27,17 +25,6 @@ _SHOULD_MATCH = {
     ),
     "config": ("seq_len", "batch_size", "task.name"),
 }
-
-Sides = tuple[Sequence[float], Sequence[float]]
-
-
-@dataclass(frozen=True)
-class Ratio:
-    """B over A. One sample on a side gives no interval."""
-
-    value: float
-    low: float | None = None
-    high: float | None = None
 
 
 @dataclass(frozen=True)
@@ -72,12 +59,8 @@ def compare_pairs(pairing: Pairing) -> Comparison:
 
     def time_ratio(pairs: list[tuple[Result, Result]]) -> Ratio | None:
         if rounds == 1:
-            return _independent(_logs(pairs, "time"), statistics.median)
-        # Points that ran in one round share its weather, so the round is the unit.
-        a, b = (_mean_logs([pair[side] for pair in pairs], rounds) for side in (0, 1))
-        if interleaved:
-            return _independent([([0.0, 0.0], [y - x for x, y in zip(a, b, strict=True)])])
-        return _independent([(a, b)])
+            return _by_repeats(pairs, "time", of_median)
+        return _by_rounds(pairs, rounds, interleaved)
 
     points = [
         PointRatios(
@@ -86,7 +69,7 @@ def compare_pairs(pairing: Pairing) -> Comparison:
             a.status,
             b.status,
             time_ratio([(a, b)]) if a.time_s and b.time_s else None,
-            _independent(_logs([(a, b)], "memory")),
+            _by_repeats([(a, b)], "memory", of_mean),
         )
         for a, b in pairing.pairs
         if b.curve
@@ -97,7 +80,7 @@ def compare_pairs(pairing: Pairing) -> Comparison:
         pairing.b,
         points,
         time,
-        _independent(_logs(pairing.pairs, "memory")),
+        _by_repeats(pairing.pairs, "memory", of_mean),
         _verdict(time, margin=ONE_ROUND_MARGIN if rounds == 1 else 0),
         rounds,
         interleaved,
@@ -127,43 +110,29 @@ def _sweep_of(result: Result) -> Any:
     return result.environment.get("started")
 
 
-def _logs(pairs: list[tuple[Result, Result]], quantity: str) -> list[Sides]:
+def _by_repeats(
+    pairs: list[tuple[Result, Result]], quantity: str, estimate: Callable[[list[float]], Estimate]
+) -> Ratio | None:
     both = ((stats_of(a, quantity), stats_of(b, quantity)) for a, b in pairs)
-    return [
-        ([*map(math.log, a.samples)], [*map(math.log, b.samples)])
-        for a, b in both
-        if a and b and a.min > 0 and b.min > 0
-    ]
+    return ratio(
+        [
+            (estimate([*map(math.log, a.samples)]), estimate([*map(math.log, b.samples)]))
+            for a, b in both
+            if a and b and a.min > 0 and b.min > 0
+        ]
+    )
 
 
-def _mean_logs(results: list[Result], rounds: int) -> list[float]:
-    medians = [result.time_rounds_s.samples for result in results if result.time_rounds_s]
-    return [statistics.fmean(math.log(each[n]) for each in medians) for n in range(rounds)]
+def _by_rounds(pairs: list[tuple[Result, Result]], rounds: int, interleaved: bool) -> Ratio | None:
+    def logs(result: Result) -> list[float]:
+        assert result.time_rounds_s
+        return [*map(math.log, result.time_rounds_s.samples[:rounds])]
 
-
-def _independent(points: list[Sides], centre: Any = statistics.fmean) -> Ratio | None:
-    """The geometric mean of B over A, with Welch's interval. Each side is a list of logarithms."""
-    if not points:
-        return None
-    middle = statistics.fmean(centre(b) - centre(a) for a, b in points)
-    sides = [side for point in points for side in point]
-    if min(map(len, sides)) < 2:
-        return Ratio(math.exp(middle))
-    # A median scatters more than a mean does, by this much if the noise is normal.
-    scale = (math.pi / 2 if centre is statistics.median else 1) / len(points) ** 2
-    variances = [scale * _variance(side) / len(side) for side in sides]
-    half = 0.0
-    if total := sum(variances):
-        degrees = 1 / sum(
-            (v / total) ** 2 / (len(s) - 1) for v, s in zip(variances, sides, strict=True)
-        )
-        half = stdtrit(degrees, 0.975) * math.sqrt(total)
-    return Ratio(*(math.exp(middle + offset) for offset in (0, -half, half)))
-
-
-def _variance(values: Sequence[float]) -> float:
-    mean = statistics.fmean(values)
-    return math.fsum((value - mean) ** 2 for value in values) / (len(values) - 1)
+    if not interleaved:
+        ours, theirs = (of_rounds([logs(pair[side]) for pair in pairs]) for side in (0, 1))
+        return ratio([(ours, theirs)])
+    gaps = [[y - x for x, y in zip(logs(a), logs(b), strict=True)] for a, b in pairs]
+    return ratio([(Estimate(0, variance=0, degrees=1), of_rounds(gaps))])
 
 
 def _verdict(time: Ratio | None, margin: float) -> str | None:

@@ -19,21 +19,41 @@ def bounds(ratio):
     return pytest.approx(numpy.log([ratio.low, ratio.high]))
 
 
+def yuen(b, a):
+    return list(stats.ttest_ind(b, a, equal_var=False, trim=0.2).confidence_interval())
+
+
+@pytest.mark.filterwarnings("ignore:Precision loss")
 def test_interleaved_rounds_are_paired_and_separate_sweeps_are_not():
     (paired,) = sweep.compare(
         [result("a", 1, rounds=A), result("b", 1, rounds=B)], baseline="model=a"
     )
-    assert list(stats.ttest_rel(numpy.log(B), numpy.log(A)).confidence_interval()) == bounds(
-        paired.time
-    )
-    assert paired.time.value == pytest.approx(stats.gmean(B) / stats.gmean(A))
+    gaps = numpy.log(B) - numpy.log(A)
+    assert yuen(gaps, [0] * 5) == bounds(paired.time)
+    assert numpy.log(paired.time.value) == pytest.approx(stats.trim_mean(gaps, 0.2))
 
     (apart,) = sweep.compare(
         [result("a", 1, rounds=A)], [result("b", 1, rounds=B, started="later")]
     )
-    welch = stats.ttest_ind(numpy.log(B), numpy.log(A), equal_var=False)
-    assert list(welch.confidence_interval()) == bounds(apart.time)
+    assert yuen(numpy.log(B), numpy.log(A)) == bounds(apart.time)
     assert (paired.verdict, apart.verdict) == ("slower", "no clear difference")
+
+
+def test_under_five_rounds_none_is_set_aside():
+    both = [result("a", 1, rounds=A[:4]), result("b", 1, rounds=B[:4])]
+    (found,) = sweep.compare(both, baseline="model=a")
+    student = stats.ttest_rel(numpy.log(B[:4]), numpy.log(A[:4]))
+    assert list(student.confidence_interval()) == bounds(found.time)
+
+
+def test_a_disturbed_round_hides_no_difference():
+    calm = numpy.exp(numpy.random.default_rng(0).normal(0, 0.01, (2, 2, 8)))
+    calm[0, 0, 3] = calm[0, 1, 5] = 1.8
+    a = [result("a", x, rounds=list(each)) for x, each in enumerate(calm[0], 1)]
+    b = [result("b", x, rounds=list(1.1 * each)) for x, each in enumerate(calm[1], 1)]
+    (found,) = sweep.compare(a + b, baseline="model=a")
+    assert (found.verdict, found.time.value) == ("slower", pytest.approx(1.1, abs=0.02))
+    assert found.time.value == pytest.approx(stats.gmean([p.time.value for p in found.points]))
 
 
 def test_noise_that_a_round_shares_among_its_points_gives_no_false_alarms():
