@@ -87,6 +87,12 @@ def _recurrent(steps: Tensor, weights: list[Tensor]) -> int:
     return 2 * steps.shape[:-1].numel() * sum(w.numel() for w in weights if w.dim() == 2)
 
 
+def _cudnn_recurrent(out: Any, steps: Tensor, weights: list[Tensor], each: int, *rest: Any) -> int:
+    """Autocast gives biases two axes, so they are told by place: a layer's third and fourth."""
+    biases = (2, 3) if each >= 4 else ()
+    return _recurrent(steps, [w for n, w in enumerate(weights) if n % each not in biases])
+
+
 # What torch's own registry lacks, and convolutions, whose backward it overcounts if grouped.
 _FORMULAS: dict[str, Callable[..., int]] = {
     "mv": lambda out, matrix, *rest: 2 * matrix.numel(),
@@ -107,7 +113,7 @@ _FORMULAS: dict[str, Callable[..., int]] = {
     "_transformer_encoder_layer_fwd": _encoder_layer,
     "mkldnn_rnn_layer": lambda out, steps, *rest: _recurrent(steps, list(rest[:2])),
     "mkldnn_rnn_layer_backward": lambda out, steps, *rest: 2 * _recurrent(steps, list(rest[:2])),
-    "_cudnn_rnn": lambda out, steps, weights, *rest: _recurrent(steps, weights),
-    "_cudnn_rnn_backward": lambda out, steps, weights, *rest: 2 * _recurrent(steps, weights),
+    "_cudnn_rnn": _cudnn_recurrent,
+    "_cudnn_rnn_backward": lambda *args: 2 * _cudnn_recurrent(*args),
     "_lstm_mps": lambda out, steps, state, weights, *rest: _recurrent(steps, weights),
 }

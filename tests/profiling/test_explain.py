@@ -234,6 +234,16 @@ def test_on_cuda():
 
 
 @pytest.mark.cuda
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize(("bias", "projection"), [(True, 0), (False, 0), (True, 4), (False, 4)])
+def test_cudnn_counts_matrices_and_no_biases(precision, bias, projection):
+    net = nn.LSTM(D, 8, bias=bias, proj_size=projection, bidirectional=True).cuda()
+    one_way = 4 * 8 * (D + (projection or 8)) + 8 * projection
+    found = sweep.explain(net, X.cuda(), task="backward", precision=precision, repeats=1)
+    assert found.total_flops == 3 * 2 * B * T * 2 * one_way
+
+
+@pytest.mark.cuda
 def test_on_cuda_modules_own_their_activations_and_gradients():
     net = nn.Sequential(nn.Linear(1024, 1024, bias=False), nn.Tanh()).cuda()
     found = rows(explain(net, torch.ones(4096, 1024, device="cuda"), task="forward"))
