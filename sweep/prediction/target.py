@@ -73,7 +73,10 @@ class Target(Cpu):
 
 
 class CudaTarget(Target):
-    left_out = "the CUDA context, fragmentation, and the workspaces of cuBLAS and cuDNN"
+    left_out = (
+        "the CUDA context, fragmentation, and the workspaces of cuBLAS and cuDNN, so a real card "
+        "needs more"
+    )
 
     def auto_precision(self) -> tuple[str, str]:
         return "fp16", "the default on CUDA"
