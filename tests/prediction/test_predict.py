@@ -67,6 +67,13 @@ def predicted(*overrides):
     return predict(point(*overrides))
 
 
+def check_against_a_real_run(line, rel):
+    guess, real = predicted(*line), measured(*line)
+    assert guess.predicted_peak_memory_bytes == pytest.approx(real.peak_bytes, rel=rel)
+    assert guess.parameters == real.parameters
+    assert guess.time_s is guess.peak_memory_bytes is None
+
+
 @pytest.mark.parametrize(
     "line",
     [
@@ -83,16 +90,13 @@ def predicted(*overrides):
     ids=" ".join,
 )
 def test_within_2_percent_of_a_real_run(line):
-    guess, real = predicted(*line), measured(*line)
-    assert guess.predicted_peak_memory_bytes == pytest.approx(real.peak_bytes, rel=0.02)
-    assert guess.parameters == real.parameters
-    assert guess.time_s is guess.peak_memory_bytes is None
+    check_against_a_real_run(line, rel=0.02)
 
 
 def test_autocast_on_the_cpu():
     line = ["model=brq_tiny", "task=train", "hardware.precision=bf16", "seq_len=3"]
     # Where bf16 is native, oneDNN's scratch space can be over 2% of so small a peak.
-    assert predicted(*line).peak_bytes == pytest.approx(measured(*line).peak_bytes, rel=0.05)
+    check_against_a_real_run(line, rel=0.05)
 
 
 DROPS = ["model=torch", "model._target_=net.Drops", "data.dim=1024", "seq_len=1024"]

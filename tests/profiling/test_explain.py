@@ -247,7 +247,7 @@ def test_cudnn_counts_matrices_and_no_biases(precision, bias, projection):
 def test_on_cuda_modules_own_their_activations_and_gradients():
     net = nn.Sequential(nn.Linear(1024, 1024, bias=False), nn.Tanh()).cuda()
     found = rows(explain(net, torch.ones(4096, 1024, device="cuda"), task="forward"))
-    assert (found["0"].peak_bytes, found["1"].peak_bytes) == (20 * 2**20, 16 * 2**20)
+    assert (found["0"].peak_bytes, found["1"].peak_bytes) == (20 * MIB, 16 * MIB)
     # With one row, the peak is the weight and its gradient.
     found = rows(explain(net, torch.ones(1, 1024, device="cuda"), task="backward"))
-    assert found["0"].peak_bytes == pytest.approx(8 * 2**20, rel=0.01)
+    assert found["0"].peak_bytes == pytest.approx(8 * MIB, rel=0.01)
