@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from sweep.config.composer import GROUPS, Composer, Composition, resolved
+from sweep.config.identity import identity
 from sweep.config.overrides import Axis, parse_axis
 from sweep.config.schema import Control, Point
 from sweep.config.validation import validated
@@ -43,7 +44,8 @@ class Entry:
 
     def curve_key(self, x: str, source: Source) -> str:
         """Equal for points of one curve, in any sweep, however each is run."""
-        rest = {k: v for k, v in self.settings.items() if k != x and not _is_control(k)}
+        settings = flatten(identity(self.point))
+        rest = {k: v for k, v in settings.items() if k != x and not _is_control(k)}
         return digest(x, source, redact(rest))
 
     def name(self, hidden: set[str]) -> str:

@@ -18,6 +18,12 @@ from typing import Any
 from torch import nn
 
 _PACKAGE = Path(__file__).resolve().parents[1]
+# Format version 1 put these in every model's digest. A newer file of sweep/models counts only for
+# the models that use its classes, so that adding one supersedes no stored curve.
+_IN_EVERY_DIGEST = (
+    "__init__", "bigbird", "enformer", "fastformer", "hypermixing", "mamba", "mixing", "quantiser",
+    "relative_attention", "selective_scan", "summarymixing",
+)  # fmt: skip
 
 # Both are for the whole process, which is one worker.
 _frozen: dict[str, str] = {}
@@ -53,7 +59,8 @@ def take(modules: Iterable[nn.Module], imported: Iterable[str]) -> tuple[dict[st
         if not any(file.is_relative_to(folder) for folder in not_theirs):
             text(file, read_source)
     classes = {base for top in modules for each in top.modules() for base in type(each).__mro__}
-    files = {*_files(kind.__module__ for kind in classes), *(_PACKAGE / "models").glob("*.py")}
+    files = _files(kind.__module__ for kind in classes)
+    files |= {_PACKAGE / "models" / f"{name}.py" for name in _IN_EVERY_DIGEST}
     texts = [*_used.values(), *(read_source(file) for file in files if str(file) not in _used)]
     return dict(_used), hashlib.sha256("\0".join(sorted(texts)).encode()).hexdigest()[:16]
 

@@ -1,0 +1,58 @@
+"""The settings that tell one curve from another, in this release and in every other.
+
+A key that is newer than format version 1 counts only where it is not at its default. So adding a
+key changes no earlier curve's identity, and `resume=true` still finds what was stored.
+"""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+# The fields of version 1, by the class that declared them. Never add to this.
+_ALWAYS = {
+    "Settings": "hardware task warmup repeats repeats_tolerance repeats_budget_s steps_per_sample "
+    "memory_passes include_prepare seed",
+    "Point": "model data seq_len batch_size rounds explain",
+    "Hardware": "device precision threads tf32 cudnn_benchmark attention compile memory_limit "
+    "devices",
+    "Task": "name optimizer optimizer_args accumulation checkpointing privacy max_grad_norm "
+    "noise_multiplier",
+    "Model": "label min_seq_len max_seq_len layerdrop optimizer optimizer_args",
+    "RecipeModel": "loader recipe overlay overrides untimed timed",
+    "TorchModel": "loader target args checkpoint lengths_arg",
+    "HfModel": "loader name args pretrained",
+    "EnformerModel": "loader args",
+    "KerasFile": "loader path",
+    "LayerModel": "loader layer config args",
+    "PaddedData": "shortest",
+    "WaveformData": "sample_rate",
+    "AudioData": "path root sample_rate",
+    "FeatureData": "dim",
+    "TokenData": "vocab_size",
+    "TensorData": "args kwargs",
+    "TensorSpec": "shape dtype high",
+}
+
+
+def identity(section: BaseModel) -> dict[str, Any]:
+    """As `plain()`, less the newer keys that are at their defaults."""
+    return _pruned(section, section.model_dump(mode="json", by_alias=True))
+
+
+def _pruned(value: Any, dumped: Any) -> Any:
+    if isinstance(value, list):
+        return [_pruned(*pair) for pair in zip(value, dumped, strict=True)]
+    if isinstance(value, dict):
+        pairs = zip(value.values(), dumped.items(), strict=True)
+        return {key: _pruned(inner, plain) for inner, (key, plain) in pairs}
+    if not isinstance(value, BaseModel):
+        return dumped
+    kind = type(value)
+    always = {name for base in kind.__mro__ for name in _ALWAYS.get(base.__name__, "").split()}
+    return {
+        field.alias or name: _pruned(getattr(value, name), dumped[field.alias or name])
+        for name, field in kind.model_fields.items()
+        if name in always
+        or field.is_required()
+        or getattr(value, name) != field.get_default(call_default_factory=True)
+    }
