@@ -58,7 +58,7 @@ def explain(model: "nn.Module", inputs: Any, **options: Any) -> "Explanation":
 def _in_process(model: Any, inputs: Any, explained: Any = None, **given: Any) -> Result:
     from sweep.config.schema import Model, Settings
     from sweep.config.validation import validated
-    from sweep.execution.in_process import measure_module
+    from sweep.measuring.in_process import measure_module
 
     def some(*names: str) -> dict[str, Any]:
         return {name: given[name] for name in names}
@@ -118,7 +118,7 @@ def _run(
     overrides: Sequence[str], config_dir: str | os.PathLike[str] | None, predicted: bool
 ) -> Results:
     from sweep.config.grid import build_grid
-    from sweep.execution.coordinator import run_grid
+    from sweep.execution.coordinator.session import run_grid
     from sweep.execution.listener import Listener
 
     if isinstance(overrides, str):

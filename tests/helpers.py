@@ -46,7 +46,7 @@ def loaded(*overrides):
 
 def measured(*overrides, status="ok"):
     """A worker's measurement, made in this process to save starting one."""
-    from sweep.execution.point_run import PointRun
+    from sweep.execution.worker.point_run import PointRun
 
     chosen = point(*overrides)
     result = PointRun(chosen).run()

@@ -9,7 +9,7 @@ def main(arguments: list[str]) -> int:
     options = parser.parse_intermixed_args(arguments)
 
     from sweep.config.grid import build_grid
-    from sweep.execution.doctor import examine
+    from sweep.doctor import examine
     from sweep.results.redact import redact
 
     point = build_grid(options.overrides, multirun=True, config_dir=options.config_dir).shared

@@ -24,7 +24,7 @@ def main(arguments: list[str]) -> int:
     from sweep.cli.summary import point_name
     from sweep.cli.terminal import Terminal, near
     from sweep.config.grid import build_grid
-    from sweep.execution.coordinator import run_grid
+    from sweep.execution.coordinator.session import run_grid
 
     # The table needs a typical time, not statistics.
     overrides = ["repeats=3", *options.overrides, "explain=true"]

@@ -35,9 +35,9 @@ def main(arguments: list[str]) -> int:
         raise SweepError(f"step={own['step']} is not valid. Give a number above 0, as in step=1.")
 
     from sweep.cli.terminal import Terminal
-    from sweep.execution.edge import EdgeSearch
+    from sweep.execution.coordinator.limit_search import LimitSearch
 
-    search = EdgeSearch(overrides, own["over"], step, options.config_dir)
+    search = LimitSearch(overrides, own["over"], step, options.config_dir)
     if only_shown(search.grid, options):
         return 0
     with Terminal(search.grid, is_whole=False) as terminal:

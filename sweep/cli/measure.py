@@ -86,7 +86,7 @@ def only_shown(grid: "Grid", options: Namespace) -> bool:
 
 def run_in_terminal(grid: "Grid", summarises: bool = True) -> Results:
     from sweep.cli.terminal import Terminal
-    from sweep.execution.coordinator import run_grid
+    from sweep.execution.coordinator.session import run_grid
 
     with Terminal(grid, summarises) as terminal:
         return run_grid(grid, terminal)

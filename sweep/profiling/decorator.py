@@ -10,9 +10,9 @@ from typing import Any
 import torch
 
 from sweep.errors import SweepError
+from sweep.machine import nvml
 from sweep.profiling.watch import likely_device, watching
 from sweep.results.stats import Stats
-from sweep.runner import nvml
 from sweep.runner.devices.cuda import card_uuid
 
 

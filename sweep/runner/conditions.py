@@ -11,7 +11,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from sweep.errors import SweepError
-from sweep.runner import host
+from sweep.machine import host
 from sweep.runner.devices.base import Device
 
 _DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}

@@ -11,9 +11,9 @@ from itertools import pairwise
 from typing import Any, Literal
 
 from sweep.errors import SweepError
+from sweep.machine.host import LoadWatch
 from sweep.results.stats import relative_interval
 from sweep.runner.devices.base import Device
-from sweep.runner.host import LoadWatch
 from sweep.runner.ledger import Peak
 from sweep.runner.limit import check_peak, guarded_pass
 from sweep.runner.meter import metered_pass

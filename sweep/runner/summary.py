@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 
+from sweep.machine import host
 from sweep.results.quality import load_warnings, sample_warnings
 from sweep.results.result import Result
 from sweep.results.stats import Stats, relative_interval
-from sweep.runner import host
 from sweep.runner.loop import Plan, Readings
 
 _INCIDENTS = {

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sweep
-from sweep.execution.edge import EdgeSearch, largest
+from sweep.execution.coordinator.limit_search import LimitSearch, largest
 from sweep.execution.listener import Listener
 from sweep.prediction.predict import predict
 from sweep.prediction.target import CUDA_FROM
@@ -189,7 +189,7 @@ def test_limit_finds_the_edge_of_a_plain_search(model, most_runs):
     edge = largest(
         lambda n: measured(*QUICK, *model, f"seq_len={n}").peak_bytes <= 8 * MIB, 0, None, 4
     )
-    answer = EdgeSearch(line, "seq_len", 1, None).run(Listener(), confirm=True)
+    answer = LimitSearch(line, "seq_len", 1, None).run(Listener(), confirm=True)
     assert answer.startswith(f"Measured: seq_len={edge} is the largest")
     runs = {result.curve.x_value: result.status for result in sweep.load("outputs")}
     assert (runs[edge], runs[edge + 1]) == ("ok", "oom") and len(runs) <= most_runs
@@ -222,17 +222,17 @@ def test_limit_stops_at_the_models_own_limit_and_asks_for_a_step():
         n_positions=24, n_layer=1, n_embd=8, n_head=1
     ).save_pretrained("gpt")
     line = [*QUICK, "model=hf", "model.name=gpt", "hardware.memory_limit=1GiB"]
-    answer = EdgeSearch(line, "seq_len", 1, None).run(Listener(), confirm=False)
+    answer = LimitSearch(line, "seq_len", 1, None).run(Listener(), confirm=False)
     assert "seq_len=24 is the largest" in answer and "goes no further" in answer
 
     line = [*QUICK, "model=enformer_tiny", "seq_len=384", "hardware.memory_limit=1KiB"]
     with pytest.raises(sweep.SweepError, match=r"multiple of 128.*add step="):
-        EdgeSearch(line, "seq_len", 1, None).run(Listener(), confirm=False)
+        LimitSearch(line, "seq_len", 1, None).run(Listener(), confirm=False)
 
 
 @pytest.mark.slow
 def test_a_limit_beyond_this_machine_is_not_confirmed_on_it():
     line = [*QUICK, *DROPS, "task=inference", "hardware.memory_limit=100TiB"]
-    answer = EdgeSearch(line, "seq_len", 2**30, None).run(Listener(), confirm=True)
+    answer = LimitSearch(line, "seq_len", 2**30, None).run(Listener(), confirm=True)
     # 16 KiB for each frame, and the weights on top.
     assert answer.startswith(f"Predicted: seq_len={6 * 2**30} ") and "has only" in answer

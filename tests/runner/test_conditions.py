@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import sweep
-from sweep.runner import host
+from sweep.machine import host
 from sweep.runner.conditions import conditions
 from sweep.runner.devices import open_device
 

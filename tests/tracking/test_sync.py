@@ -14,7 +14,7 @@ from mlflow import MlflowClient
 import sweep
 from sweep.cli.main import run
 from sweep.config.grid import build_grid
-from sweep.execution.coordinator import run_grid
+from sweep.execution.coordinator.session import run_grid
 from sweep.execution.listener import Listener
 from sweep.tracking.store import Store
 from sweep.tracking.ui import serving

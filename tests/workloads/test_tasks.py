@@ -7,7 +7,7 @@ from helpers import loaded, measured, point
 from torch import nn
 
 import sweep
-from sweep.execution.measurement import set_up
+from sweep.measuring.model import set_up
 from sweep.runner.devices import open_device
 from sweep.workloads.assembly import assemble
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from sweep.runner import host
+from sweep.machine import host
 from sweep.runner.devices.base import Device
 
 # As Linux names them on x86 and on Arm. oneDNN's own "is supported" also says yes to emulation.

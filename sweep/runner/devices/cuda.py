@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from sweep.errors import SweepError
-from sweep.runner import nvml
+from sweep.machine import nvml
 from sweep.runner.devices.base import Device, PeakCounter, if_it_counts
 
 _NATIVE_FROM = {"fp16": (5, 3), "bf16": (8, 0)}

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from sweep.errors import SweepError
-from sweep.runner import host
+from sweep.machine import host
 from sweep.runner.devices.base import Device, if_it_counts
 
 

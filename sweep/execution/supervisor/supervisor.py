@@ -11,9 +11,10 @@ from typing import Any
 
 from sweep.config.schema import Hardware, Point
 from sweep.errors import SweepError
-from sweep.execution import deaths, processes
+from sweep.execution import exits, processes
 from sweep.execution.channel import Channel, Message
-from sweep.execution.watchdog import Watchdog
+from sweep.execution.supervisor.watchdog import Watchdog
+from sweep.machine.memory import oom_kills
 from sweep.results.result import Result, Source
 
 
@@ -32,7 +33,7 @@ class Order:
     called_off: Callable[[], bool] | None = None
 
 
-class Workers:
+class Supervisor:
     """Starts the server at once, so that its imports overlap with the caller's."""
 
     def __init__(
@@ -56,7 +57,9 @@ class Workers:
     def _start(self) -> None:
         with (self._temporary / "server.log").open("wb") as log:
             self._process = subprocess.Popen(
-                processes.python_command("sweep.execution.server", "server", *self._preload),
+                processes.python_command(
+                    "sweep.execution.worker.fork_server", "server", *self._preload
+                ),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -108,7 +111,7 @@ class Workers:
         return answer
 
     def measure(self, order: Order, progress: Callable[[str, int, int | None], None]) -> Result:
-        kills, scratch = deaths.oom_kills(), self._temporary / "scratch"
+        kills, scratch = oom_kills(), self._temporary / "scratch"
         result, finished = Result(status="error"), False
         for message in self._ask(
             "measure",
@@ -130,11 +133,9 @@ class Workers:
         shutil.rmtree(scratch, ignore_errors=True)
         if finished:
             return result
-        if deaths.is_slurms_doing(message["code"]):
+        if exits.is_slurms_doing(message["code"]):
             raise KeyboardInterrupt
-        end = message["verdict"] or deaths.cause_of_death(
-            message["code"], deaths.oom_kills() > kills
-        )
+        end = message["verdict"] or exits.cause_of_death(message["code"], oom_kills() > kills)
         return replace(result, status=end.status, reason=end.reason)
 
     def _ask(
@@ -171,7 +172,7 @@ class Workers:
         message = self._channel.receive()
         if message and message["kind"] == "hello":
             return message["pid"]
-        if deaths.is_slurms_doing(message["code"] if message else self._process.wait()):
+        if exits.is_slurms_doing(message["code"] if message else self._process.wait()):
             raise KeyboardInterrupt
         said = (self._temporary / "server.log").read_text(errors="replace").strip()
         cause = said.splitlines()[-1] if said else "it was killed"

@@ -15,8 +15,8 @@ from typing import Any
 from sweep.config.grid import Grid
 from sweep.config.schema import Point
 from sweep.errors import SweepError
-from sweep.execution.job import Measure
-from sweep.execution.workers import Order, Workers
+from sweep.execution.jobs.job import Measure
+from sweep.execution.supervisor.supervisor import Order, Supervisor
 from sweep.results.collection import Results
 from sweep.results.merge import merge_ranks
 from sweep.results.result import Result
@@ -38,10 +38,10 @@ def is_follower(grid: Grid) -> bool:
 class _Rank:
     """This process's link to the others, through the store that torchrun keeps."""
 
-    def __init__(self, workers: Workers) -> None:
+    def __init__(self, supervisor: Supervisor) -> None:
         from torch.distributed import PrefixStore, rendezvous
 
-        self._workers = workers
+        self._supervisor = supervisor
         self._prefix = f"sweep/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"
         # Rank 0 may be busy with the check, or with MLflow, for a long while.
         store, self.rank, self.size = next(rendezvous("env://", timeout=timedelta(days=7)))
@@ -57,7 +57,7 @@ class _Rank:
         }
         failed = f"{number}/first_to_fail"
         order = replace(order, seat=seat, called_off=lambda: self.store.check([failed]))
-        result = self._workers.measure(order, lambda *progress: None)
+        result = self._supervisor.measure(order, lambda *progress: None)
         if result.status != "ok":
             self.store.compare_set(failed, "", str(self.rank))
         self.store.set(f"{number}/result/{self.rank}", json.dumps(result.to_dict()))
@@ -69,12 +69,12 @@ class _Rank:
 
 
 @contextmanager
-def leading(workers: Workers) -> Iterator[Measure | None]:
+def leading(supervisor: Supervisor) -> Iterator[Measure | None]:
     """Yields how to measure a point on every rank, or None if this is not torchrun."""
     if _world_size() == 1:
         yield None
         return
-    link, numbers = _Rank(workers), count()
+    link, numbers = _Rank(supervisor), count()
 
     def measure(order: Order, progress: object) -> Result:
         number = next(numbers)
@@ -94,8 +94,8 @@ def leading(workers: Workers) -> Iterator[Measure | None]:
 
 def follow(grid: Grid) -> Results:
     points = [entry.point for entry in grid.entries]
-    with closing(Workers(points)) as workers, tempfile.TemporaryDirectory() as home:
-        link = _Rank(workers)
+    with closing(Supervisor(points)) as supervisor, tempfile.TemporaryDirectory() as home:
+        link = _Rank(supervisor)
         for number in count():
             if (order := link.receive(f"{number}/order")) is None:
                 break

@@ -15,9 +15,9 @@ from pydantic import BaseModel, ConfigDict
 
 from sweep.config.schema import Point
 from sweep.errors import SweepError
-from sweep.execution.leases import lease_cards, lease_cores
+from sweep.execution.jobs.leases import lease_cards, lease_cores
 from sweep.execution.listener import Listener
-from sweep.execution.workers import Order, Workers
+from sweep.execution.supervisor.supervisor import Order, Supervisor
 from sweep.results import files
 from sweep.results.folder import PointFolder, digest
 from sweep.results.merge import merge_rounds
@@ -59,11 +59,11 @@ class Job(BaseModel):
 
 class JobRun:
     def __init__(
-        self, job: Job, workers: Workers, listener: Listener, together: Measure | None = None
+        self, job: Job, supervisor: Supervisor, listener: Listener, together: Measure | None = None
     ) -> None:
         """`together` measures a point with ranks elsewhere, which have their devices already."""
         self._job = job
-        self._workers = workers
+        self._supervisor = supervisor
         self._listener = listener
         self._together = together
         self._environment: dict[str, Any] = provenance() | {"command": job.command}
@@ -74,7 +74,7 @@ class JobRun:
 
     def run(self, wanted: Callable[[], bool] = lambda: True) -> None:
         """`wanted` is asked before each point whether to go on."""
-        self._workers.describe(self._job.points)
+        self._supervisor.describe(self._job.points)
         slots = [slot for curve in self._job.curves for slot in self._slots(curve)]
         rounds = slots[0][2].rounds
         for number in range(1, rounds + 1):
@@ -102,7 +102,7 @@ class JobRun:
     def _setting(self, curve: Curve) -> dict[str, Any]:
         """What of this machine bears on a figure, beyond what the config fixes."""
         point = curve.points[0]
-        here = self._workers.describe([point])[0]["environment"]
+        here = self._supervisor.describe([point])[0]["environment"]
         keys = ["device", "device_name", "device_memory_bytes", "cpu", "precision", "cuda", "cudnn"]
         if point.hardware.threads is None:
             keys.append("threads")
@@ -155,7 +155,7 @@ class JobRun:
             if not self._together and self._job.source == "measured":
                 order = self._with_device(order, stack)
             self._listener.started(place)
-            result = (self._together or self._workers.measure)(order, self._listener.progress)
+            result = (self._together or self._supervisor.measure)(order, self._listener.progress)
         log = home.path / "worker.log"
         if log.exists() and not log.stat().st_size:
             log.unlink()
@@ -163,7 +163,7 @@ class JobRun:
 
     def _with_device(self, order: Order, stack: ExitStack) -> Order:
         hardware = order.point.hardware
-        if cards := dict(self._workers.describe([order.point])[0]["cards"]):
+        if cards := dict(self._supervisor.describe([order.point])[0]["cards"]):
             if hardware.devices > len(cards):
                 raise SweepError(
                     f"hardware.devices={hardware.devices}, but {len(cards)} of one kind can be "

@@ -17,8 +17,8 @@ from helpers import MIB, QUICK, cli, free_port, mlflow_runs
 import sweep
 from sweep.config.engines import call_sweeper
 from sweep.config.grid import build_grid
-from sweep.execution.leases import lease_cards, lease_cores
-from sweep.runner import host
+from sweep.execution.jobs.leases import lease_cards, lease_cores
+from sweep.machine import host
 
 TINY = [*QUICK, "model=brq_tiny", "seq_len=1,2", "batch_size=1,2", "hardware.threads=1"]
 LAUNCHERS = {

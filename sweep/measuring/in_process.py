@@ -11,7 +11,7 @@ from torch import nn
 from sweep.analysis.explanation import Explanation
 from sweep.config.schema import Model, Settings
 from sweep.errors import SweepError, one_line
-from sweep.execution.measurement import measure_model, set_up
+from sweep.measuring.model import measure_model, set_up
 from sweep.results.provenance import provenance
 from sweep.results.result import Result
 from sweep.runner.devices import open_device

@@ -16,7 +16,7 @@ from sweep.analysis.explanation import Explanation
 from sweep.config.schema import Point
 from sweep.errors import SweepError, UnsupportedError, one_line
 from sweep.execution.channel import Channel
-from sweep.execution.measurement import measure_model, set_up
+from sweep.measuring.model import measure_model, set_up
 from sweep.results.result import Result
 from sweep.runner.devices import open_device
 from sweep.runner.devices.base import Device

@@ -8,8 +8,8 @@ from helpers import MIB, QUICK, REPO, cli, mlflow_runs
 
 import sweep
 from sweep.config.grid import build_grid
-from sweep.execution import job
-from sweep.execution.coordinator import run_grid
+from sweep.execution.coordinator.session import run_grid
+from sweep.execution.jobs import job
 from sweep.execution.listener import Listener
 from sweep.results.folder import SweepFolder
 
@@ -95,7 +95,7 @@ def test_points_from_another_environment_never_join_a_curve(what, monkeypatch):
         monkeypatch.setattr(job, "provenance", lambda: real | {"versions": {"torch": "0.1"}})
     else:
         other = {"environment": {"device_name": "another chip"}, "cards": []}
-        monkeypatch.setattr(job.Workers, "describe", lambda self, points: [other] * len(points))
+        monkeypatch.setattr(job.Supervisor, "describe", lambda self, points: [other] * len(points))
     with pytest.warns(UserWarning, match="has changed"):
         new = sweep.run([*line, "seq_len=1,3"])
     assert new[0].curve.id == new[1].curve.id != old.curve.id

@@ -8,7 +8,7 @@ from torch import nn
 
 from sweep.config.schema import Point
 from sweep.errors import SweepError
-from sweep.execution.measurement import set_up
+from sweep.measuring.model import set_up
 from sweep.runner.devices import open_device
 from sweep.workloads import snapshot
 from sweep.workloads.feed import Feed

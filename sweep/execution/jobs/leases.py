@@ -14,7 +14,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from sweep.errors import SweepError
-from sweep.runner import host
+from sweep.machine import host
 
 _POLL_S = 0.2
 

@@ -14,9 +14,9 @@ from packaging.requirements import Requirement
 from sweep.analysis.units import show_memory
 from sweep.config.schema import Point
 from sweep.errors import SweepError, one_line
-from sweep.execution.watchdog import headroom
+from sweep.machine import host, nvml
+from sweep.machine.memory import headroom
 from sweep.results.quality import BUSY
-from sweep.runner import host, nvml
 from sweep.tracking.store import Store, quiet_mlflow
 
 _LITTLE_BYTES = 2**30

@@ -2,38 +2,21 @@
 
 import contextlib
 import os
-import re
 import signal
 import sys
 import threading
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 import psutil
 
 from sweep.execution import processes
+from sweep.machine.memory import headroom
 from sweep.results.result import Result
-from sweep.runner import host
 
 _GIB = 2**30
 # No process fills memory faster than this, so a look each second is enough until the end is near.
 _FASTEST_BYTES_PER_S = 10 * _GIB
-
-
-def headroom(root: Path = Path("/")) -> int:
-    """The bytes still to be had, less a reserve, under the machine's and cgroups' limits."""
-    machine = psutil.virtual_memory()
-    pools = [(machine.total, machine.available)]
-    for folder in host.cgroups("memory", root):
-        files = ("max", "current", "limit_in_bytes", "usage_in_bytes")
-        words = " ".join(host.read(folder / f"memory.{name}") for name in files).split()
-        if len(words) == 2 and words[0].isdigit() and int(words[0]) < machine.total:
-            stat = host.read(folder / "memory.stat")
-            prefix = "total_" if "total_active_file" in stat else ""
-            cache = sum(map(int, re.findall(rf"^{prefix}(?:in)?active_file (\d+)", stat, re.M)))
-            pools.append((int(words[0]), int(words[0]) - int(words[1]) + cache))
-    return min(free - min(max(total // 25, _GIB // 8), 2 * _GIB) for total, free in pools)
 
 
 class Watchdog(threading.Thread):

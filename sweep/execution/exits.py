@@ -1,25 +1,9 @@
 """Why a worker died, as far as there is evidence."""
 
 import os
-import re
 import signal
-from pathlib import Path
 
 from sweep.results.result import Result
-from sweep.runner import host
-
-
-def oom_kills(root: Path = Path("/")) -> int:
-    """How many processes Linux has killed for want of memory: in our cgroup, if we are in one."""
-    counters = [
-        folder / name
-        for folder in host.cgroups("memory", root)
-        for name in ("memory.events", "memory.oom_control")
-    ]
-    for file in (*counters, root / "proc/vmstat"):
-        if found := re.search(r"^oom_kill (\d+)", host.read(file), re.MULTILINE):
-            return int(found[1])
-    return 0
 
 
 def cause_of_death(code: int, oom_killer_ran: bool) -> Result:

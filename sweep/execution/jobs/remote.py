@@ -14,68 +14,14 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 import psutil
-from pydantic import BaseModel, ConfigDict
 
 from sweep.config.engines import call_launcher
-from sweep.config.schema import Tracking
 from sweep.errors import SweepError, one_line
 from sweep.execution import processes
-from sweep.execution.job import Job, JobRun
-from sweep.execution.leases import lease_cores
-from sweep.execution.listener import Listener
-from sweep.execution.workers import Workers
-from sweep.results.redact import redact
-from sweep.results.result import Result
-
-# joblib and Ray set these in their workers, which would change what `hardware.threads` defaults to.
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
-
-
-class Parcel(BaseModel):
-    """A job, and what it needs of the place where the command was typed."""
-
-    model_config = ConfigDict(defer_build=True)
-
-    job: Job
-    cwd: Path
-    variables: dict[str, str]
-
-    @classmethod
-    def of(cls, job: Job) -> "Parcel":
-        job = job.model_copy(deep=True)
-        for curve in job.curves:
-            # A node never needs the tracking URI's password.
-            curve.points = [
-                point.model_copy(update={"tracking": Tracking(**redact(point.tracking.plain()))})
-                for point in curve.points
-            ]
-        variables = {name: os.environ[name] for name in _THREAD_VARIABLES if name in os.environ}
-        return cls(job=job, cwd=Path.cwd(), variables=variables)
-
-
-class Journal(Listener):
-    """Tells the coordinator, through a file that only this job writes."""
-
-    SUFFIX = ".journal"
-
-    def __init__(self, parcel: Path) -> None:
-        self._file = parcel.with_suffix(self.SUFFIX)
-
-    def write(self, kind: str, text: object = "") -> None:
-        with contextlib.suppress(FileNotFoundError), self._file.open("a") as journal:
-            journal.write(f"\n{json.dumps([kind, str(text)])}\n")
-
-    def notice(self, message: str) -> None:
-        self.write("notice", message)
-
-    def remark(self, message: str) -> None:
-        self.write("remark", message)
-
-    def measured(self, result: Result, folder: Path) -> None:
-        self.write("measured", folder)
-
-    def kept(self, result: Result, folder: Path) -> None:
-        self.write("kept", folder)
+from sweep.execution.jobs.job import JobRun
+from sweep.execution.jobs.leases import lease_cores
+from sweep.execution.jobs.parcel import THREAD_VARIABLES, Journal, Parcel
+from sweep.execution.supervisor.supervisor import Supervisor
 
 
 def run_parcel(name: str) -> None:
@@ -86,7 +32,7 @@ def run_parcel(name: str) -> None:
         return
     journal.write("began")
     parcel = Parcel.model_validate_json(file.read_text())
-    for variable in _THREAD_VARIABLES:
+    for variable in THREAD_VARIABLES:
         os.environ.pop(variable, None)
     os.environ.update(parcel.variables)
     points = parcel.job.points
@@ -95,9 +41,11 @@ def run_parcel(name: str) -> None:
         with ExitStack() as stack:
             # Importing torch would spoil a point that is being timed on the same cores.
             with lease_cores(points[0].hardware.threads, lambda: None) as cpus:
-                workers = stack.enter_context(closing(Workers(points, parcel.job.source, cpus)))
-                workers.describe(points)
-            JobRun(parcel.job, workers, journal).run(wanted=file.exists)
+                supervisor = stack.enter_context(
+                    closing(Supervisor(points, parcel.job.source, cpus))
+                )
+                supervisor.describe(points)
+            JobRun(parcel.job, supervisor, journal).run(wanted=file.exists)
     except SweepError as error:
         journal.write("refused", error)
     except OSError as error:

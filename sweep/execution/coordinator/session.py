@@ -11,13 +11,13 @@ from sweep.analysis.plots import import_matplotlib
 from sweep.config.grid import Entry, Grid
 from sweep.config.schema import Point
 from sweep.errors import SweepError
-from sweep.execution import torchrun
-from sweep.execution.job import Curve, Job, JobRun, Measure
-from sweep.execution.launching import launch
+from sweep.execution.coordinator.optuna_search import run_search
+from sweep.execution.coordinator.views import write_views
+from sweep.execution.jobs import torchrun
+from sweep.execution.jobs.job import Curve, Job, JobRun, Measure
+from sweep.execution.jobs.submit import launch
 from sweep.execution.listener import Listener
-from sweep.execution.search import run_search
-from sweep.execution.views import write_views
-from sweep.execution.workers import Workers
+from sweep.execution.supervisor.supervisor import Supervisor
 from sweep.results import files
 from sweep.results.collection import Results
 from sweep.results.folder import PointFolder, SweepFolder, digest
@@ -61,14 +61,14 @@ def open_session(grid: Grid, listener: Listener) -> Iterator["Session"]:
     """However the body ends, what it has measured is in the views."""
     output_dir = files.writable(grid.shared.output_dir)
     with ExitStack() as stack:
-        workers = stack.enter_context(
-            closing(Workers([e.point for e in grid.entries], grid.source))
+        supervisor = stack.enter_context(
+            closing(Supervisor([e.point for e in grid.entries], grid.source))
         )
-        together = stack.enter_context(torchrun.leading(workers))
+        together = stack.enter_context(torchrun.leading(supervisor))
         # Our own slow start-up goes here, beside the server's, and is over before any timing.
         tracker = Tracker(Store.of(grid.shared.tracking, output_dir), listener.notice)
         import_matplotlib()
-        session = Session(grid, listener, workers, tracker, together)
+        session = Session(grid, listener, supervisor, tracker, together)
         session.check(grid.entries)
         interrupted = False
         try:
@@ -83,7 +83,7 @@ def open_session(grid: Grid, listener: Listener) -> Iterator["Session"]:
             interrupted = True
             raise
         finally:
-            workers.close()
+            supervisor.close()
             session.finish(_GRACE_S if interrupted else None)
 
 
@@ -94,13 +94,13 @@ class Session(Listener):
         self,
         grid: Grid,
         listener: Listener,
-        workers: Workers,
+        supervisor: Supervisor,
         tracker: Tracker,
         together: Measure | None,
     ) -> None:
         self._grid = grid
         self._listener = listener
-        self._workers = workers
+        self._supervisor = supervisor
         self._tracker = tracker
         self._together = together
         self._folder: SweepFolder | None = None
@@ -116,13 +116,13 @@ class Session(Listener):
         """Raise SweepError at the first fault."""
         points = [entry.point for entry in entries]
         if not self._grid.launcher:  # whose jobs have other hardware, and check it themselves
-            self._workers.describe(points)
+            self._supervisor.describe(points)
         by_model: dict[str, list[Point]] = {}
         for point in points:
             by_model.setdefault(point.model.model_dump_json(), []).append(point)
         plans = []
         for model, group in by_model.items():
-            checked = self._workers.check(group, self._texts) or {}
+            checked = self._supervisor.check(group, self._texts) or {}
             self._texts |= checked.get("texts", {})
             self._sources[model] = checked.get("digest")
             plans += [checked["plan"]] if checked else []
@@ -161,7 +161,7 @@ class Session(Listener):
         if grid.launcher:
             launch(job, grid.launcher, folder.path, self)
         else:
-            JobRun(job, self._workers, self, self._together).run()
+            JobRun(job, self._supervisor, self, self._together).run()
         return [self._done.get(homes[id(entry)]) for entry in entries]
 
     def _plan(self, name: str, members: list[Entry], homes: dict[int, Path]) -> Curve:

@@ -29,13 +29,13 @@ def main(role: str, *preload: str) -> NoReturn:
     # Importing SpeechBrain asks whether there is a GPU, which would otherwise start the driver.
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
     gc.disable()
-    from sweep.execution import worker
+    from sweep.execution.worker import serve
 
     for name in preload:
         # The worker imports it again, and reports the failure with its point.
         with contextlib.suppress(Exception):
             importlib.import_module(name)
-    worker.get_ready()
+    serve.get_ready()
     gc.freeze()
     gc.enable()
     if role == "worker":
@@ -56,13 +56,13 @@ def _kill_workers() -> None:
 
 
 def _work(channel: Channel, may_fork: bool) -> NoReturn:
-    from sweep.execution import worker
+    from sweep.execution.worker import serve
 
     if sys.platform != "win32":
         os.setpgid(0, 0)
     code = 1
     try:
-        worker.serve(channel, may_fork)
+        serve.serve(channel, may_fork)
         code = 0
     except BaseException:
         traceback.print_exc()

@@ -11,10 +11,10 @@ from pathlib import Path
 from sweep.analysis.units import show_memory
 from sweep.config.grid import Entry, Grid, build_grid
 from sweep.errors import SweepError
-from sweep.execution.coordinator import open_session
+from sweep.execution.coordinator.session import open_session
 from sweep.execution.listener import Listener
-from sweep.execution.watchdog import headroom
-from sweep.execution.workers import Order, Workers
+from sweep.execution.supervisor.supervisor import Order, Supervisor
+from sweep.machine.memory import headroom
 from sweep.results.result import Result
 
 _MOST_STEPS = 2**24
@@ -36,7 +36,7 @@ def largest(fits: Callable[[int], bool], low: int, high: int | None, first: int)
     return low
 
 
-class EdgeSearch:
+class LimitSearch:
     """Counts in steps: the value that is tried for `n` is `n * step`."""
 
     def __init__(
@@ -71,7 +71,7 @@ class EdgeSearch:
     def run(self, listener: Listener, confirm: bool) -> str:
         point = self.grid.shared
         with (
-            closing(Workers([point], "predicted")) as tracer,
+            closing(Supervisor([point], "predicted")) as tracer,
             tempfile.TemporaryDirectory() as home,
         ):
             limit, absent = self._capacity()
@@ -100,7 +100,7 @@ class EdgeSearch:
         why = f" ({absent})" if absent else ""
         return f"Predicted: {found} No real run has confirmed that{why}."
 
-    def _past_the_model(self, n: int, tracer: Workers, failed: Result) -> float:
+    def _past_the_model(self, n: int, tracer: Supervisor, failed: Result) -> float:
         """Infinity for an input that is longer than the model takes. Any other failure raises."""
         try:
             tracer.check([self._entry(n).point], {})
@@ -125,9 +125,9 @@ class EdgeSearch:
     def _capacity(self) -> tuple[int, str | None]:
         """The budget, and why the hardware is not at hand, if it is not."""
         point, absent, card = self.grid.shared, None, None
-        with closing(Workers([point])) as workers:
+        with closing(Supervisor([point])) as supervisor:
             try:
-                card = workers.describe([point])[0]["environment"].get("device_memory_bytes")
+                card = supervisor.describe([point])[0]["environment"].get("device_memory_bytes")
             except SweepError as error:
                 absent = str(error).partition(". ")[0]
         if not (card or absent) and (point.hardware.memory_limit or 0) > (room := headroom()):

@@ -15,8 +15,8 @@ from typing import Any
 
 from sweep.errors import SweepError
 from sweep.execution import processes
-from sweep.execution.job import Job
-from sweep.execution.launched import Journal, Parcel
+from sweep.execution.jobs.job import Job
+from sweep.execution.jobs.parcel import Journal, Parcel
 from sweep.execution.listener import Listener
 from sweep.results.collection import read_result
 from sweep.results.redact import redact
@@ -43,7 +43,7 @@ def launch(job: Job, launcher: dict[str, Any], sweep: Path, listener: Listener) 
 
     listener.remark(f"Launching {len(jobs)} job{'s' * (len(jobs) > 1)}. Logs are in {logs}")
     with (logs / "launcher.log").open("ab") as log:
-        command = processes.python_command("sweep.execution.launched", str(desk), str(logs))
+        command = processes.python_command("sweep.execution.jobs.remote", str(desk), str(logs))
         process = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
         )

@@ -11,9 +11,9 @@ from sweep.config.schema import Point
 from sweep.errors import SweepError
 from sweep.execution import processes
 from sweep.execution.channel import Channel, Message
-from sweep.execution.point_run import PointRun, or_failure
-from sweep.execution.preflight import check_model, describe_hardware
-from sweep.execution.ranks import RankRun, run_ranks
+from sweep.execution.worker.point_run import PointRun, or_failure
+from sweep.execution.worker.preflight import check_model, describe_hardware
+from sweep.execution.worker.ranks import RankRun, run_ranks
 from sweep.results.result import Result
 from sweep.workloads import snapshot
 

@@ -14,7 +14,8 @@ from faulty import LINE, NET, run
 from helpers import MIB, cli, mlflow_runs
 
 import sweep
-from sweep.execution import deaths, watchdog
+from sweep.execution.supervisor import supervisor, watchdog
+from sweep.machine.memory import headroom, oom_kills
 
 
 @pytest.fixture(autouse=True)
@@ -62,7 +63,7 @@ def test_rule_9_a_failure_is_recorded_and_the_sweep_goes_on():
 
 
 def test_a_kill_is_out_of_memory_when_the_kernel_counted_one(monkeypatch):
-    monkeypatch.setattr(deaths, "oom_kills", iter([4, 5]).__next__)
+    monkeypatch.setattr(supervisor, "oom_kills", iter([4, 5]).__next__)
     assert run("seq_len=2", "model.args.fault=kill")[0].status == "oom"
 
 
@@ -74,7 +75,7 @@ def test_the_whole_grid_is_checked_before_any_point_runs():
 
 def test_rule_2_the_worker_waits_while_progress_is_shown():
     from sweep.config.grid import build_grid
-    from sweep.execution.coordinator import run_grid
+    from sweep.execution.coordinator.session import run_grid
     from sweep.execution.listener import Listener
 
     Path("net.py").write_text(
@@ -131,12 +132,12 @@ def test_stopping_keeps_what_was_measured_and_leaves_no_process(name):
 def test_only_kills_in_our_own_cgroup_are_evidence(tmp_path):
     (tmp_path / "proc/self").mkdir(parents=True)
     (tmp_path / "proc/vmstat").write_text("pgfault 1\noom_kill 70\n")
-    assert deaths.oom_kills(tmp_path) == 70
+    assert oom_kills(tmp_path) == 70
     (tmp_path / "proc/self/cgroup").write_text("0::/jobs/7\n")
     for group, kills in (("jobs", 9), ("jobs/7", 2)):
         (tmp_path / "sys/fs/cgroup" / group).mkdir(parents=True)
         (tmp_path / "sys/fs/cgroup" / group / "memory.events").write_text(f"oom_kill {kills}\n")
-    assert deaths.oom_kills(tmp_path) == 2
+    assert oom_kills(tmp_path) == 2
 
 
 def test_headroom_is_within_the_cgroups_limit_and_counts_its_cache_as_free(tmp_path):
@@ -147,7 +148,7 @@ def test_headroom_is_within_the_cgroups_limit_and_counts_its_cache_as_free(tmp_p
     (group / "memory.max").write_text(f"{1000 * MIB}\n")
     (group / "memory.current").write_text(f"{900 * MIB}\n")
     (group / "memory.stat").write_text(f"active_file {100 * MIB}\ninactive_file {50 * MIB}\n")
-    assert watchdog.headroom(tmp_path) == (1000 - 900 + 150 - 128) * MIB
+    assert headroom(tmp_path) == (1000 - 900 + 150 - 128) * MIB
 
 
 def test_a_point_is_stopped_before_it_takes_the_machine_down(monkeypatch):

@@ -14,11 +14,12 @@ import torch.distributed as dist
 from sweep.config.schema import Point
 from sweep.execution import processes
 from sweep.execution.channel import Message
-from sweep.execution.deaths import cause_of_death, oom_kills
-from sweep.execution.point_run import PointRun
+from sweep.execution.exits import cause_of_death
+from sweep.execution.worker.point_run import PointRun
+from sweep.machine import host
+from sweep.machine.memory import oom_kills
 from sweep.results.merge import merge_ranks
 from sweep.results.result import Result
-from sweep.runner import host
 from sweep.runner.devices.base import Device
 from sweep.runner.team import Ranks
 from sweep.workloads import snapshot

@@ -1,0 +1,1 @@
+"""Curves on one machine, and how they get there."""

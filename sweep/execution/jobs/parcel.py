@@ -1,0 +1,64 @@
+"""What passes between the coordinator and a launched job, all of it through files."""
+
+import contextlib
+import json
+import os
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict
+
+from sweep.config.schema import Tracking
+from sweep.execution.jobs.job import Job
+from sweep.execution.listener import Listener
+from sweep.results.redact import redact
+from sweep.results.result import Result
+
+# joblib and Ray set these in their workers, which would change what `hardware.threads` defaults to.
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+
+
+class Parcel(BaseModel):
+    """A job, and what it needs of the place where the command was typed."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    job: Job
+    cwd: Path
+    variables: dict[str, str]
+
+    @classmethod
+    def of(cls, job: Job) -> "Parcel":
+        job = job.model_copy(deep=True)
+        for curve in job.curves:
+            # A node never needs the tracking URI's password.
+            curve.points = [
+                point.model_copy(update={"tracking": Tracking(**redact(point.tracking.plain()))})
+                for point in curve.points
+            ]
+        variables = {name: os.environ[name] for name in THREAD_VARIABLES if name in os.environ}
+        return cls(job=job, cwd=Path.cwd(), variables=variables)
+
+
+class Journal(Listener):
+    """Tells the coordinator, through a file that only this job writes."""
+
+    SUFFIX = ".journal"
+
+    def __init__(self, parcel: Path) -> None:
+        self._file = parcel.with_suffix(self.SUFFIX)
+
+    def write(self, kind: str, text: object = "") -> None:
+        with contextlib.suppress(FileNotFoundError), self._file.open("a") as journal:
+            journal.write(f"\n{json.dumps([kind, str(text)])}\n")
+
+    def notice(self, message: str) -> None:
+        self.write("notice", message)
+
+    def remark(self, message: str) -> None:
+        self.write("remark", message)
+
+    def measured(self, result: Result, folder: Path) -> None:
+        self.write("measured", folder)
+
+    def kept(self, result: Result, folder: Path) -> None:
+        self.write("kept", folder)

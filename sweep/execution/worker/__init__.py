@@ -1,0 +1,1 @@
+"""What runs in the fork server and its workers, which alone build models."""

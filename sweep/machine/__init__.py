@@ -1,0 +1,1 @@
+"""Facts about the host. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""Measures a model in this process, with no pipes."""
