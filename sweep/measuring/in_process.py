@@ -15,7 +15,7 @@ from sweep.measuring.model import measure_model, set_up
 from sweep.results.provenance import provenance
 from sweep.results.result import Result
 from sweep.runner.devices import open_device
-from sweep.runner.summary import is_out_of_memory
+from sweep.runner.memory.oom import is_out_of_memory
 from sweep.runner.tensors import size_of, tensors_in
 from sweep.workloads.batch import Batch
 from sweep.workloads.in_hand import Loss, in_hand

@@ -12,9 +12,9 @@ from sweep.config.schema import Model, Settings
 from sweep.results.result import Result
 from sweep.runner.conditions import Conditions, conditions
 from sweep.runner.devices.base import Device
+from sweep.runner.internals.profiler import tracing
 from sweep.runner.loop import Plan, Progress, Readings, take_readings
 from sweep.runner.summary import summarize
-from sweep.runner.trace import tracing
 from sweep.workloads.assembly import assemble
 from sweep.workloads.batch import Batch
 from sweep.workloads.layerdrop import without_layerdrop

@@ -15,7 +15,7 @@ from unittest import mock
 import torch
 from torch import Tensor
 
-from sweep.runner.graph import expected_gradients, node_number, nodes_behind
+from sweep.runner.internals.autograd import expected_gradients, node_number, nodes_behind
 
 
 class Backward:

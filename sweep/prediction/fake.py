@@ -21,7 +21,7 @@ from torch.utils._mode_utils import no_dispatch
 from torch.utils._pytree import tree_map_only
 
 from sweep.errors import SweepError
-from sweep.runner.dispatch import OperatorMode, storage_key
+from sweep.runner.internals.dispatch import OperatorMode, storage_key
 from sweep.runner.tensors import tensors_in
 
 aten = torch.ops.aten

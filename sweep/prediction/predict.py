@@ -15,8 +15,8 @@ from sweep.prediction.target import Target
 from sweep.profiling.flops import FlopCounter
 from sweep.results.result import Result
 from sweep.runner.conditions import Conditions, autocast_for
-from sweep.runner.dispatch import StorageWatch, storage_key
-from sweep.runner.ledger import Ledger, Peak
+from sweep.runner.internals.dispatch import StorageWatch, storage_key
+from sweep.runner.memory.ledger import Ledger, Peak
 from sweep.runner.tensors import dense_pieces
 from sweep.runner.workload import held_by
 from sweep.workloads.assembly import assemble

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
 from sweep.profiling.tree import Tree
-from sweep.runner.graph import next_node_number, node_number, nodes_behind
+from sweep.runner.internals.autograd import next_node_number, node_number, nodes_behind
 from sweep.runner.tensors import tensors_in
 from sweep.workloads.tasks import BackwardTask
 

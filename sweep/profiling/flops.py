@@ -11,7 +11,7 @@ from typing import Any
 from torch import Tensor
 from torch.utils.flop_counter import flop_registry
 
-from sweep.runner.dispatch import OperatorMode
+from sweep.runner.internals.dispatch import OperatorMode
 
 # These make, move or look up values, and compute none.
 _NO_ARITHMETIC = frozenset(

@@ -17,9 +17,9 @@ from sweep.profiling.flops import FlopCounter
 from sweep.profiling.tree import Tree
 from sweep.results.result import Result
 from sweep.runner.devices.base import Device
-from sweep.runner.dispatch import StorageWatch, storage_key
-from sweep.runner.meter import metered_pass
-from sweep.runner.recording import Recording
+from sweep.runner.internals.dispatch import StorageWatch, storage_key
+from sweep.runner.memory.recording import Recording
+from sweep.runner.memory.traced import metered_pass
 from sweep.runner.tensors import dense_pieces, size_of, storages
 from sweep.runner.workload import held_by
 from sweep.workloads.tasks import BackwardTask, ForwardTask

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from sweep.runner.devices import open_device
 from sweep.runner.devices.base import Device
-from sweep.runner.graph import saved_tensors
-from sweep.runner.recording import Recording
+from sweep.runner.internals.autograd import saved_tensors
+from sweep.runner.memory.recording import Recording
 from sweep.runner.tensors import tensors_in, tensors_since_freeze
 
 _LONGEST_BACKLOG = 20_000

@@ -14,9 +14,9 @@ from sweep.errors import SweepError
 from sweep.machine.host import LoadWatch
 from sweep.results.stats import relative_interval
 from sweep.runner.devices.base import Device
-from sweep.runner.ledger import Peak
-from sweep.runner.limit import check_peak, guarded_pass
-from sweep.runner.meter import metered_pass
+from sweep.runner.memory.guard import check_peak, guarded_pass
+from sweep.runner.memory.ledger import Peak
+from sweep.runner.memory.traced import metered_pass
 from sweep.runner.workload import Workload
 
 Progress = Callable[[str, int, int | None], None]

@@ -3,8 +3,6 @@
 from collections import defaultdict
 from typing import Any
 
-import torch
-
 from sweep.machine import host
 from sweep.results.quality import load_warnings, sample_warnings
 from sweep.results.result import Result
@@ -20,14 +18,6 @@ _INCIDENTS = {
     "The point is at the edge of memory.",
     "shared_device": "Another process was on the GPU in {}. Measure again when the card is free.",
 }
-_OUT_OF_MEMORY = (
-    "out of memory",
-    "can't allocate memory",
-    "not enough memory",
-    "std::bad_alloc",
-    "_ALLOC_FAILED",
-    "Invalid buffer size",
-)
 
 
 def summarize(readings: Readings, plan: Plan, foreign_bytes: int = 0) -> Result:
@@ -71,17 +61,6 @@ def summarize(readings: Readings, plan: Plan, foreign_bytes: int = 0) -> Result:
         process_peak_rss_bytes=host.peak_rss_bytes(),
         **memory,
     )
-
-
-def is_out_of_memory(error: BaseException | None) -> bool:
-    """Whether an allocation failed. The CPU and MPS raise a plain RuntimeError for that."""
-    while error is not None:
-        if isinstance(error, MemoryError | torch.OutOfMemoryError):
-            return True
-        if isinstance(error, RuntimeError) and any(sign in str(error) for sign in _OUT_OF_MEMORY):
-            return True
-        error = error.__cause__
-    return False
 
 
 def _memory(readings: Readings, foreign_bytes: int) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from sweep.config.schema import Task
 from sweep.errors import UnsupportedError, one_line
-from sweep.runner.summary import is_out_of_memory
+from sweep.runner.memory.oom import is_out_of_memory
 from sweep.runner.tensors import tensors_in
 from sweep.runner.workload import Mark
 from sweep.workloads.batch import Batch

@@ -1,4 +1,4 @@
-"""These run wherever there is a GPU. tests/runner/test_memory.py has more."""
+"""These run wherever there is a GPU. tests/runner/memory/test_peak.py has more."""
 
 import subprocess
 import sys

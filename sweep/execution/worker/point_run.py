@@ -20,7 +20,7 @@ from sweep.measuring.model import measure_model, set_up
 from sweep.results.result import Result
 from sweep.runner.devices import open_device
 from sweep.runner.devices.base import Device
-from sweep.runner.summary import is_out_of_memory
+from sweep.runner.memory.oom import is_out_of_memory
 from sweep.workloads.batch import Batch
 from sweep.workloads.feed import Feed
 from sweep.workloads.loaders import load_model

@@ -136,7 +136,7 @@ def test_the_meter_prints_nothing(capfd):
 
 
 def test_a_copy_that_gloos_thread_frees_unseen_does_not_stay_in_the_peak():
-    from sweep.runner.ledger import Ledger
+    from sweep.runner.memory.ledger import Ledger
 
     ledger = Ledger()
     ledger.hold({1: 100})

@@ -9,9 +9,9 @@ from itertools import count
 import torch
 from torch import Tensor
 
-from sweep.runner.ledger import Ledger
+from sweep.runner.internals.profiler import Allocation, Event, marker, tracing
+from sweep.runner.memory.ledger import Ledger
 from sweep.runner.tensors import storages
-from sweep.runner.trace import Allocation, Event, marker, tracing
 
 
 class Recording:

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from sweep.runner.ledger import Peak
-from sweep.runner.recording import Recording
+from sweep.runner.memory.ledger import Peak
+from sweep.runner.memory.recording import Recording
 from sweep.runner.tensors import storages, tensors_since_freeze
 from sweep.runner.workload import Workload, held_by
 

@@ -2,7 +2,7 @@
 
 import torch
 
-from sweep.runner.dispatch import StorageWatch
+from sweep.runner.internals.dispatch import StorageWatch
 from sweep.runner.workload import Workload, held_by
 
 # A watched operator may copy where it would have worked in place. So the guard stops only what is

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from sweep.runner.trace import Allocation, tracing
+from sweep.runner.internals.profiler import Allocation, tracing
 
 REPORT = "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"
 CUDA_0, CUDA_1 = 0x001, 0x101  # a c10::Device: its index, and then its type

@@ -1,0 +1,1 @@
+"""torch's private APIs, each behind one small module."""

@@ -1,0 +1,1 @@
+"""How memory is metered, and held to a limit."""
