@@ -7,7 +7,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from sweep.workloads.imports import import_speechbrain
+from sweep.workloads.sources.packages import import_speechbrain
 
 import_speechbrain()  # Hypothesis scans sys.modules.
 

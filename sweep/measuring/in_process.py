@@ -18,7 +18,7 @@ from sweep.runner.devices import open_device
 from sweep.runner.memory.oom import is_out_of_memory
 from sweep.runner.tensors import size_of, tensors_in
 from sweep.workloads.batch import Batch
-from sweep.workloads.in_hand import Loss, in_hand
+from sweep.workloads.loaders.in_hand import Loss, in_hand
 
 
 def measure_module(

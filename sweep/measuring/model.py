@@ -17,9 +17,9 @@ from sweep.runner.loop import Plan, Progress, Readings, take_readings
 from sweep.runner.summary import summarize
 from sweep.workloads.assembly import assemble
 from sweep.workloads.batch import Batch
-from sweep.workloads.layerdrop import without_layerdrop
 from sweep.workloads.model import LoadedModel
-from sweep.workloads.tasks import ForwardTask
+from sweep.workloads.tasks.forward import ForwardTask
+from sweep.workloads.transforms.layerdrop import without_layerdrop
 
 
 @contextmanager

@@ -21,10 +21,11 @@ from sweep.runner.tensors import dense_pieces
 from sweep.runner.workload import held_by
 from sweep.workloads.assembly import assemble
 from sweep.workloads.feed import Feed
-from sweep.workloads.layerdrop import without_layerdrop
 from sweep.workloads.loaders import load_model
-from sweep.workloads.tasks import BackwardTask, ForwardTask
-from sweep.workloads.unfilled import NoRandomFill
+from sweep.workloads.loaders.unfilled import NoRandomFill
+from sweep.workloads.tasks.backward import BackwardTask
+from sweep.workloads.tasks.forward import ForwardTask
+from sweep.workloads.transforms.layerdrop import without_layerdrop
 
 _SCRATCH = -1
 """The address in the ledger of the running operator's scratch space."""

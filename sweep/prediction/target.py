@@ -16,7 +16,7 @@ from sweep.errors import SweepError, UnsupportedError
 from sweep.runner.conditions import ATTENTION
 from sweep.runner.devices import open_device
 from sweep.runner.devices.cpu import Cpu
-from sweep.workloads.optimizers import choose_optimizer
+from sweep.workloads.tasks.optimizers import choose_optimizer
 
 aten = torch.ops.aten
 

@@ -12,7 +12,7 @@ from torch.nn.modules.module import register_module_forward_hook, register_modul
 from sweep.profiling.tree import Tree
 from sweep.runner.internals.autograd import next_node_number, node_number, nodes_behind
 from sweep.runner.tensors import tensors_in
-from sweep.workloads.tasks import BackwardTask
+from sweep.workloads.tasks.backward import BackwardTask
 
 
 class Attribution:

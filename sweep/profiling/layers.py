@@ -22,7 +22,8 @@ from sweep.runner.memory.recording import Recording
 from sweep.runner.memory.traced import metered_pass
 from sweep.runner.tensors import dense_pieces, size_of, storages
 from sweep.runner.workload import held_by
-from sweep.workloads.tasks import BackwardTask, ForwardTask
+from sweep.workloads.tasks.backward import BackwardTask
+from sweep.workloads.tasks.forward import ForwardTask
 
 _TIMED_PASSES = 3
 _REST = {

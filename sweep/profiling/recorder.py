@@ -20,7 +20,7 @@ from sweep.profiling.tree import Tree
 from sweep.profiling.watch import likely_device
 from sweep.results.files import as_cell, write_atomically
 from sweep.tracking.active import ActiveRun
-from sweep.workloads.in_hand import in_hand
+from sweep.workloads.loaders.in_hand import in_hand
 
 _COLUMNS = ["kind", "index", *(field.name for field in fields(ProfileStats))]
 

@@ -5,14 +5,15 @@ from collections.abc import Callable
 from sweep.config.schema import Model, Settings
 from sweep.errors import UnsupportedError
 from sweep.runner.conditions import Conditions
-from sweep.workloads import privacy
 from sweep.workloads.batch import Batch
-from sweep.workloads.checkpointing import checkpoint_blocks
-from sweep.workloads.compiling import CompileWatch
 from sweep.workloads.model import LoadedModel
-from sweep.workloads.optimizers import build_optimizer, choose_optimizer
-from sweep.workloads.parallel import ParallelTask
-from sweep.workloads.tasks import BackwardTask, ForwardTask
+from sweep.workloads.tasks import private
+from sweep.workloads.tasks.backward import BackwardTask
+from sweep.workloads.tasks.ddp import ParallelTask
+from sweep.workloads.tasks.forward import ForwardTask
+from sweep.workloads.tasks.optimizers import build_optimizer, choose_optimizer
+from sweep.workloads.transforms.checkpointing import checkpoint_blocks
+from sweep.workloads.transforms.compiling import CompileWatch
 
 
 def assemble(
@@ -47,8 +48,8 @@ def assemble(
             )
         kind = ParallelTask
     if task.privacy != "none":
-        optimizer = privacy.make_private(model, optimizer, task, conditions.precision, batch_size)
-        kind = privacy.PrivateTask
+        optimizer = private.make_private(model, optimizer, task, conditions.precision, batch_size)
+        kind = private.PrivateTask
 
     workload = ForwardTask(model, make_batch, conditions.autocast)
     if task.has_backward:

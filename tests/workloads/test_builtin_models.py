@@ -6,7 +6,7 @@ from helpers import TINY_BRQ, loaded, measured, point
 
 from sweep import SweepError
 from sweep.config.composer import Composer
-from sweep.workloads.unfilled import NoRandomFill
+from sweep.workloads.loaders.unfilled import NoRandomFill
 
 CPU = torch.device("cpu")
 BUILT_IN = sorted(

@@ -10,7 +10,7 @@ from helpers import loaded, measured, point
 
 from sweep import SweepError
 from sweep.config.schema import LayerName
-from sweep.workloads.privacy import make_private
+from sweep.workloads.tasks.private import make_private
 
 SMALL = {
     "linear": {"input_shape": [3], "in_features": 5, "out_features": 7},

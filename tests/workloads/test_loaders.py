@@ -8,8 +8,7 @@ import torch
 from helpers import loaded, measured
 
 from sweep import SweepError
-from sweep.workloads.imports import import_torchaudio
-from sweep.workloads.user_code import require
+from sweep.workloads.sources.packages import import_torchaudio, require
 
 LINEAR = [
     "model=torch",

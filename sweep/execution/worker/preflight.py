@@ -10,12 +10,12 @@ from sweep.config.schema import Point
 from sweep.errors import SweepError
 from sweep.measuring.model import set_up
 from sweep.runner.devices import open_device
-from sweep.workloads import snapshot
 from sweep.workloads.feed import Feed
 from sweep.workloads.loaders import load_model
-from sweep.workloads.optimizers import build_optimizer, choose_optimizer
-from sweep.workloads.privacy import import_opacus
-from sweep.workloads.unfilled import NoRandomFill
+from sweep.workloads.loaders.unfilled import NoRandomFill
+from sweep.workloads.sources import snapshot
+from sweep.workloads.sources.packages import import_opacus
+from sweep.workloads.tasks.optimizers import build_optimizer, choose_optimizer
 
 
 def describe_hardware(point: Point) -> dict[str, Any]:

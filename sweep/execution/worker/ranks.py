@@ -22,7 +22,7 @@ from sweep.results.merge import merge_ranks
 from sweep.results.result import Result
 from sweep.runner.devices.base import Device
 from sweep.runner.team import Ranks
-from sweep.workloads import snapshot
+from sweep.workloads.sources import snapshot
 
 
 class RankRun(PointRun):

@@ -15,7 +15,7 @@ from sweep.execution.worker.point_run import PointRun, or_failure
 from sweep.execution.worker.preflight import check_model, describe_hardware
 from sweep.execution.worker.ranks import RankRun, run_ranks
 from sweep.results.result import Result
-from sweep.workloads import snapshot
+from sweep.workloads.sources import snapshot
 
 
 def get_ready() -> None:

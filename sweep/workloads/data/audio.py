@@ -11,7 +11,7 @@ from sweep.errors import SweepError
 from sweep.workloads.batch import Batch
 from sweep.workloads.data.manifest import Clip, list_clips
 from sweep.workloads.data.simulated import sample_count
-from sweep.workloads.imports import import_torchaudio
+from sweep.workloads.sources.packages import import_torchaudio
 
 
 def audio(data: AudioData, seq_len: float, batch_size: int, generator: Generator) -> Batch:

@@ -10,7 +10,8 @@ from sweep.config.schema import HfModel
 from sweep.errors import SweepError, one_line, suggest
 from sweep.workloads.batch import Batch
 from sweep.workloads.model import DEFAULT_SAMPLE_RATE, LoadedModel
-from sweep.workloads.user_code import read_definition, require
+from sweep.workloads.sources.packages import require
+from sweep.workloads.sources.user_code import read_definition
 
 transformers = require("transformers", "hf", "model=hf")
 require("transformers.modeling_utils", "hf", "model=hf")

@@ -5,16 +5,16 @@ from pathlib import Path
 
 from sweep.config.schema import KerasFile
 from sweep.errors import SweepError, one_line
-from sweep.workloads import snapshot
 from sweep.workloads.model import LoadedModel
-from sweep.workloads.user_code import require
+from sweep.workloads.sources import snapshot
+from sweep.workloads.sources.packages import require
 
 os.environ["KERAS_BACKEND"] = "torch"  # This process is a worker of ours.
 keras = require("keras", "keras", "model=keras")
 
 
 def load(config: KerasFile) -> LoadedModel:
-    from sweep.workloads.keras_model import KerasModel
+    from sweep.workloads.loaders.keras_model import KerasModel
 
     file = Path(config.path).expanduser()
     if not file.exists():

@@ -15,8 +15,8 @@ from sweep.config.schema import DataConfig, LayerModel, Point, TensorData, Tenso
 from sweep.errors import SweepError, suggest
 from sweep.workloads.batch import Batch
 from sweep.workloads.model import LoadedModel
-from sweep.workloads.privacy import import_opacus
-from sweep.workloads.user_code import read_definition
+from sweep.workloads.sources.packages import import_opacus
+from sweep.workloads.sources.user_code import read_definition
 
 PUBLISHED: dict[str, dict[str, Any]] = {
     "linear": {"input_shape": [], "in_features": 512, "out_features": 512},

@@ -3,10 +3,10 @@
 import importlib
 
 from sweep.config.schema import RecipeModel
-from sweep.workloads.imports import import_speechbrain
 from sweep.workloads.model import LoadedModel
 from sweep.workloads.recipes.pipelines import choose_pipeline
 from sweep.workloads.recipes.recipe import Recipe
+from sweep.workloads.sources.packages import import_speechbrain
 
 import_speechbrain()
 # SpeechBrain imports lazily. Imported here, these are in the fork server and free to each point.

@@ -11,7 +11,7 @@ from sweep.config.schema import DataConfig, Point, TensorData, TorchModel
 from sweep.errors import SweepError, one_line
 from sweep.workloads.batch import Batch
 from sweep.workloads.model import LoadedModel
-from sweep.workloads.user_code import importable, locate
+from sweep.workloads.sources.user_code import importable, locate
 
 
 class TorchModule(LoadedModel):

@@ -9,7 +9,7 @@ import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from sweep.errors import SweepError
-from sweep.workloads.user_code import read_definition
+from sweep.workloads.sources.user_code import read_definition
 
 KeyPath = tuple[str, ...]
 

@@ -13,7 +13,7 @@ from sweep.config.paths import CONF_DIR
 from sweep.errors import SweepError, suggest
 from sweep.workloads.recipes import document
 from sweep.workloads.recipes.document import PLAIN_MAPPING, KeyPath, children
-from sweep.workloads.user_code import importable, locate
+from sweep.workloads.sources.user_code import importable, locate
 
 _CODE_TAGS = ("!new", "!name", "!module", "!apply", "!applyref")
 

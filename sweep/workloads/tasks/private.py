@@ -13,14 +13,10 @@ from sweep.runner.tensors import tensors_in
 from sweep.runner.workload import Mark
 from sweep.workloads.batch import Batch
 from sweep.workloads.model import LoadedModel
-from sweep.workloads.tasks import BackwardTask
-from sweep.workloads.user_code import require
+from sweep.workloads.sources.packages import import_opacus
+from sweep.workloads.tasks.backward import BackwardTask
 
 _THEIR_CODE = ("opacus", "_expanded_weights", "_per_sample_grad", "_functorch")
-
-
-def import_opacus() -> Any:
-    return require("opacus", "opacus", "task.privacy, like the dp layers,")
 
 
 def make_private(

@@ -15,7 +15,7 @@ Loss = Callable[[Any, Any], Tensor]
 def in_hand(module: Any, loss: Loss | None = None) -> LoadedModel:
     model: LoadedModel
     if "keras" in sys.modules and isinstance(module, sys.modules["keras"].Layer):
-        from sweep.workloads.keras_model import KerasModel
+        from sweep.workloads.loaders.keras_model import KerasModel
 
         model = KerasModel(module)
     elif isinstance(module, nn.Module):

@@ -17,7 +17,7 @@ from typing import Any
 
 from torch import nn
 
-_PACKAGE = Path(__file__).resolve().parents[1]
+_PACKAGE = Path(__file__).resolve().parents[2]
 # Format version 1 put these in every model's digest. A newer file of sweep/models counts only for
 # the models that use its classes, so that adding one supersedes no stored curve.
 _IN_EVERY_DIGEST = (

@@ -8,7 +8,7 @@ from torch import nn
 
 from sweep.config.schema import Model, Task
 from sweep.errors import SweepError, UnsupportedError, one_line, suggest
-from sweep.workloads.user_code import importable, locate
+from sweep.workloads.sources.user_code import importable, locate
 
 
 def choose_optimizer(task: Task, model: Model) -> tuple[str, dict[str, Any]]:

@@ -9,7 +9,7 @@ from torch.nn.parallel import DistributedDataParallel
 from sweep.runner.workload import Mark
 from sweep.workloads.batch import Batch
 from sweep.workloads.model import LoadedModel
-from sweep.workloads.tasks import BackwardTask
+from sweep.workloads.tasks.backward import BackwardTask
 
 
 class _Loss(nn.Module):

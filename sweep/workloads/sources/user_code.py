@@ -1,6 +1,5 @@
 """Finds the user's files, and the classes that a config names."""
 
-import importlib
 import pydoc
 import sys
 from collections.abc import Iterable, Iterator
@@ -11,7 +10,7 @@ from typing import Any
 
 from sweep.errors import SweepError, one_line
 from sweep.results.text import read_text
-from sweep.workloads import snapshot
+from sweep.workloads.sources import snapshot
 
 
 @contextmanager
@@ -63,19 +62,6 @@ def _from_file(file: str, attribute: str) -> Any:
             if sys.modules[path.stem] is module:
                 del sys.modules[path.stem]
     return vars(module).get(attribute)
-
-
-def require(module: str, extra: str, needed_for: str) -> ModuleType:
-    """Import a package that comes with an optional extra."""
-    try:
-        return importlib.import_module(module)
-    except ModuleNotFoundError as error:
-        if error.name != module.partition(".")[0]:
-            raise
-        raise SweepError(
-            f"{needed_for} needs {error.name}, which is not installed. "
-            f"In sweep's folder, run: pip install '.[{extra}]'"
-        ) from None
 
 
 def read_definition(path: Path, what: str) -> str:
