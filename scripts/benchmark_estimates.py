@@ -10,8 +10,8 @@ import torch
 import torchinfo
 
 import sweep
-from sweep.analysis.explanation import Explanation
 from sweep.config.grid import build_grid
+from sweep.results.explanation import Explanation
 from sweep.workloads.feed import Feed
 from sweep.workloads.loaders import load_model
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from sweep.api import compare, explain, fit, measure, predict, run
 from sweep.errors import SweepError
-from sweep.results.collection import Results, load
+from sweep.results.collection import Results
+from sweep.results.disk.reading import load
 from sweep.results.result import Result
 from sweep.results.stats import Stats
 

@@ -13,9 +13,10 @@ from sweep.results.result import Result
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-    from sweep.analysis.comparison import Comparison
-    from sweep.analysis.explanation import Explanation
-    from sweep.analysis.fits import Fit
+    from sweep.analysis.compare.comparison import Comparison
+    from sweep.analysis.explain.view import ExplanationView
+    from sweep.analysis.growth.fits import Fit
+    from sweep.results.explanation import Explanation
 
 
 def measure(
@@ -44,15 +45,17 @@ def measure(
     return _in_process(**locals())
 
 
-def explain(model: "nn.Module", inputs: Any, **options: Any) -> "Explanation":
+def explain(model: "nn.Module", inputs: Any, **options: Any) -> "ExplanationView":
     """Measure a module as `measure` does, with the same options, and split the step by module."""
+    from sweep.analysis.explain.view import ExplanationView
+
     given = inspect.signature(measure).bind(model, inputs, **{"repeats": 3} | options)
     given.apply_defaults()
     found: list[Explanation] = []
     result = _in_process(**given.arguments, explained=found.append)
     if not found:
         raise SweepError(f"It ran out of memory ({result.reason}). Use a smaller input.")
-    return found[0]
+    return ExplanationView(**vars(found[0]))
 
 
 def _in_process(model: Any, inputs: Any, explained: Any = None, **given: Any) -> Result:
@@ -92,7 +95,7 @@ def predict(
 
 def fit(curve: Sequence[Result], quantity: Literal["time", "memory"] = "time") -> "Fit":
     """Constant + linear + quadratic cost along one of `Results.curves()`."""
-    from sweep.analysis.fits import fit_curve
+    from sweep.analysis.growth.fits import fit_curve
 
     if quantity not in ("time", "memory"):
         raise SweepError(f"Cannot fit {quantity!r}. Use 'time' or 'memory'.")
@@ -105,8 +108,8 @@ def compare(
     a: Sequence[Result], b: Sequence[Result] | None = None, *, baseline: str | None = None
 ) -> "list[Comparison]":
     """Each curve of `b` against its match in `a`, or the rest of `a` against `baseline`."""
-    from sweep.analysis.comparison import compare_pairs
-    from sweep.analysis.matching import against_baseline, side_by_side
+    from sweep.analysis.compare.comparison import compare_pairs
+    from sweep.analysis.compare.matching import against_baseline, side_by_side
 
     if (b is None) == (baseline is None):
         raise SweepError("Give either two sets of results, or one and baseline='key=value'.")

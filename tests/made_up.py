@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from sweep.results.files import folder_name, write_result
+from sweep.results.disk.files import folder_name, write_result
 from sweep.results.result import Place, Result
 from sweep.results.stats import Stats
 

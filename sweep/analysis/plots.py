@@ -8,7 +8,7 @@ from typing import Any
 
 from sweep.analysis.units import Unit, memory_unit, time_unit
 from sweep.results.collection import Results
-from sweep.results.files import write_atomically
+from sweep.results.disk.files import write_atomically
 from sweep.results.result import Result
 from sweep.results.stats import Stats
 

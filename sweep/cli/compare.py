@@ -8,7 +8,8 @@ from pathlib import Path
 from sweep.cli.arguments import Parser, store_of
 from sweep.cli.measure import run_in_terminal
 from sweep.errors import SweepError
-from sweep.results.collection import Results, load
+from sweep.results.collection import Results
+from sweep.results.disk.reading import load
 from sweep.results.result import without_none
 
 _EPILOG = """\
@@ -42,9 +43,9 @@ def main(arguments: list[str]) -> int:
     if len(sources) not in ((0, 1) if options.baseline else (2,)):
         raise SweepError("Give two folders or runs, or one sweep and --baseline key=value.")
 
-    from sweep.analysis import comparison_text
-    from sweep.analysis.comparison import compare_pairs, regressions
-    from sweep.analysis.matching import against_baseline, side_by_side
+    from sweep.analysis.compare import words as comparison_text
+    from sweep.analysis.compare.comparison import compare_pairs, regressions
+    from sweep.analysis.compare.matching import against_baseline, side_by_side
 
     sides = [_read(source, overrides, options.config_dir) for source in sources]
     sides = sides or [_measure(overrides, options.baseline, options.config_dir)]
@@ -79,7 +80,7 @@ def _read(source: str, overrides: list[str], config_dir: str | None) -> Results:
 
 
 def _measure(overrides: list[str], baseline: list[str], config_dir: str | None) -> Results:
-    from sweep.analysis.matching import baseline_test
+    from sweep.analysis.compare.matching import baseline_test
     from sweep.config.grid import build_grid
 
     grid = build_grid(overrides, multirun=True, config_dir=config_dir)

@@ -8,8 +8,8 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from sweep.analysis.privacy import privacy_factors
-from sweep.analysis.scaling import scaling_lines
+from sweep.analysis.compare.privacy import privacy_factors
+from sweep.analysis.growth.words import scaling_lines
 from sweep.analysis.units import memory_unit, show, show_count, show_memory, show_time, time_unit
 from sweep.config.grid import Grid
 from sweep.results.collection import Results

@@ -21,8 +21,8 @@ def main(arguments: list[str]) -> int:
     paths = [Path(a) for a in options.overrides if "=" not in a or Path(a).is_dir()]
     store = store_of([a for a in options.overrides if Path(a) not in paths], options.config_dir)
 
-    from sweep.results.collection import load
-    from sweep.results.folder import FolderBusyError, SweepFolder
+    from sweep.results.disk.folder import FolderBusyError, SweepFolder
+    from sweep.results.disk.reading import load
     from sweep.tracking.tracker import Tracker
 
     folders = []

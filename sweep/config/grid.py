@@ -16,7 +16,7 @@ from sweep.config.overrides import Axis, parse_axis
 from sweep.config.schema import Control, Point
 from sweep.config.validation import validated
 from sweep.errors import SweepError, suggest
-from sweep.results.folder import digest
+from sweep.results.disk.folder import digest
 from sweep.results.redact import redact
 from sweep.results.result import Source, flatten
 

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from sweep.analysis.explanation import Explanation
 from sweep.config.schema import Model, Settings
 from sweep.errors import SweepError, one_line
 from sweep.measuring.model import measure_model, set_up
+from sweep.results.explanation import Explanation
 from sweep.results.provenance import provenance
 from sweep.results.result import Result
 from sweep.runner.devices import open_device

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from sweep.analysis.explanation import Explanation
 from sweep.config.schema import Model, Settings
+from sweep.results.explanation import Explanation
 from sweep.results.result import Result
 from sweep.runner.conditions import Conditions, conditions
 from sweep.runner.devices.base import Device

@@ -11,10 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sweep.analysis.explanation import Explanation, Layer
 from sweep.profiling.attribution import Attribution, bytes_of, shapes_of
 from sweep.profiling.flops import FlopCounter
 from sweep.profiling.tree import Tree
+from sweep.results.explanation import Explanation, Layer
 from sweep.results.result import Result
 from sweep.runner.devices.base import Device
 from sweep.runner.internals.dispatch import StorageWatch, storage_key

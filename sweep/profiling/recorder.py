@@ -18,7 +18,7 @@ from sweep.profiling.attribution import Attribution, shapes_of
 from sweep.profiling.decorator import ProfileStats, profiled
 from sweep.profiling.tree import Tree
 from sweep.profiling.watch import likely_device
-from sweep.results.files import as_cell, write_atomically
+from sweep.results.disk.files import as_cell, write_atomically
 from sweep.tracking.active import ActiveRun
 from sweep.workloads.loaders.in_hand import in_hand
 

@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from sweep.analysis.explanation import Layer
+from sweep.results.explanation import Layer
 from sweep.workloads.model import LoadedModel
 
 

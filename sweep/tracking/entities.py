@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
-from sweep.results.folder import digest
+from sweep.results.disk.folder import digest
 from sweep.results.result import Result, flatten
 
 Metric = tuple[str, float, int]

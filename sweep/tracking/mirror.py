@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sweep.results.folder import SweepFolder
+from sweep.results.disk.folder import SweepFolder
 from sweep.results.result import Result, flatten
 from sweep.tracking import entities
 

@@ -4,7 +4,8 @@ import tempfile
 from pathlib import Path
 
 from sweep.errors import SweepError, one_line
-from sweep.results.collection import Results, read_result
+from sweep.results.collection import Results
+from sweep.results.disk.reading import read_result
 from sweep.tracking.mirror import PARENT_TAG, ROLE_TAG, runs_tagged
 from sweep.tracking.store import Store, quiet_mlflow
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from sweep.errors import one_line
-from sweep.results.folder import SweepFolder
+from sweep.results.disk.folder import SweepFolder
 from sweep.results.redact import redact
 from sweep.results.result import Result
 from sweep.tracking.mirror import Mirror

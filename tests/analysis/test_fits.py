@@ -3,8 +3,8 @@ import pytest
 from made_up import result
 
 import sweep
-from sweep.analysis.fits import crossings, fit
-from sweep.analysis.scaling import scaling_lines
+from sweep.analysis.growth.fits import crossings, fit
+from sweep.analysis.growth.words import scaling_lines
 
 X = numpy.array([5, 10, 15, 20, 25, 30, 40, 50])
 

@@ -11,8 +11,8 @@ import torch
 from made_up import result, stored
 
 import sweep
+from sweep.analysis.report.older_csv import read_older
 from sweep.cli.main import run
-from sweep.results.older_csv import read_older
 
 NAMES = ["=1+1", "<b>", "a_b%", "</script><img src=x onerror=alert(1)>", r"$x^{\input}~#&"]
 

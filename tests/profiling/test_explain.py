@@ -14,7 +14,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
 import sweep
-from sweep.analysis.explanation import Explanation
+from sweep.results.explanation import Explanation
 
 
 def explain(model, inputs, **options):

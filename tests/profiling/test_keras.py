@@ -5,7 +5,7 @@ import torch
 from helpers import QUICK
 
 import sweep
-from sweep.analysis.explanation import Explanation
+from sweep.results.explanation import Explanation
 
 keras = pytest.importorskip("keras")
 pytestmark = pytest.mark.extra

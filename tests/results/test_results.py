@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sweep
-from sweep.results import files
+from sweep.results.disk import files
 from sweep.results.quality import load_warnings, sample_warnings
 from sweep.results.redact import redact
 from sweep.results.result import Place, Result

@@ -12,8 +12,8 @@ from mlflow import MlflowClient
 
 import sweep
 from sweep.config.schema import Tracking
-from sweep.results.files import write_result
-from sweep.results.folder import PointFolder, SweepFolder
+from sweep.results.disk.files import write_result
+from sweep.results.disk.folder import PointFolder, SweepFolder
 from sweep.results.result import Place, Result
 from sweep.results.stats import Stats
 from sweep.tracking.entities import step_scale

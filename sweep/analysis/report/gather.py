@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
-from sweep.analysis.explanation import Explanation
+from sweep.analysis.growth.words import Fits, fit_all
 from sweep.analysis.plots import x_label
-from sweep.analysis.scaling import Fits, fit_all
+from sweep.analysis.report.older_csv import MEANS, RUNS, read_older
 from sweep.errors import SweepError
-from sweep.results.collection import read_result, result_files
-from sweep.results.older_csv import MEANS, RUNS, read_older
+from sweep.results.disk.reading import read_result, result_files
+from sweep.results.explanation import Explanation
 from sweep.results.result import Result
 
 _BEYOND = 1.25

@@ -6,10 +6,10 @@ from itertools import groupby
 from typing import Any
 
 from sweep.analysis.report.gather import Section
+from sweep.analysis.report.older_csv import MEANS
 from sweep.analysis.report.series import unit_of
 from sweep.analysis.tables import TextTable
 from sweep.analysis.units import Unit, show
-from sweep.results.older_csv import MEANS
 from sweep.results.result import Result
 
 _ROWS_ON_A_PAGE = 40

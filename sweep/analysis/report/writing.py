@@ -7,16 +7,17 @@ from typing import Any
 
 from plotly.offline import get_plotlyjs
 
-from sweep.analysis import comparison_text, explanation_text
-from sweep.analysis.comparison import Comparison, compare_pairs
-from sweep.analysis.matching import against_baseline, along_x
+from sweep.analysis.compare import words as comparison_text
+from sweep.analysis.compare.comparison import Comparison, compare_pairs
+from sweep.analysis.compare.matching import against_baseline, along_x
+from sweep.analysis.explain import words as explanation_text
+from sweep.analysis.growth.words import crossing_lines, describe
 from sweep.analysis.report import paper
 from sweep.analysis.report.figures import COLOURS, figure_files
 from sweep.analysis.report.gather import Report, Section
 from sweep.analysis.report.series import MOST_CURVES_DRAWN, charts
-from sweep.analysis.scaling import crossing_lines, describe
 from sweep.analysis.tables import TextTable, render
-from sweep.results.files import write_atomically, write_csv
+from sweep.results.disk.files import write_atomically, write_csv
 from sweep.results.result import Result, flatten
 
 _NOT_A_SETTING = ("command", "started", "finished", "precision_reason")

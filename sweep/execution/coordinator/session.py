@@ -18,9 +18,9 @@ from sweep.execution.jobs.job import Curve, Job, JobRun, Measure
 from sweep.execution.jobs.submit import launch
 from sweep.execution.listener import Listener
 from sweep.execution.supervisor.supervisor import Supervisor
-from sweep.results import files
 from sweep.results.collection import Results
-from sweep.results.folder import PointFolder, SweepFolder, digest
+from sweep.results.disk import files
+from sweep.results.disk.folder import PointFolder, SweepFolder, digest
 from sweep.results.redact import redact
 from sweep.results.result import Place, Result
 from sweep.tracking.store import Store

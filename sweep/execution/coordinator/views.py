@@ -4,8 +4,8 @@ import shutil
 
 from sweep.analysis.plots import plot_curves
 from sweep.execution.listener import Listener
-from sweep.results import files
 from sweep.results.collection import Results
+from sweep.results.disk import files
 
 
 def write_views(results: Results, listener: Listener) -> None:

@@ -18,8 +18,8 @@ from sweep.errors import SweepError
 from sweep.execution.jobs.leases import lease_cards, lease_cores
 from sweep.execution.listener import Listener
 from sweep.execution.supervisor.supervisor import Order, Supervisor
-from sweep.results import files
-from sweep.results.folder import PointFolder, digest
+from sweep.results.disk import files
+from sweep.results.disk.folder import PointFolder, digest
 from sweep.results.merge import merge_rounds
 from sweep.results.provenance import provenance, timestamp
 from sweep.results.redact import redact

@@ -18,7 +18,7 @@ from sweep.execution import processes
 from sweep.execution.jobs.job import Job
 from sweep.execution.jobs.parcel import Journal, Parcel
 from sweep.execution.listener import Listener
-from sweep.results.collection import read_result
+from sweep.results.disk.reading import read_result
 from sweep.results.redact import redact
 
 _POLL_S = 0.5

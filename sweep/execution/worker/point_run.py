@@ -12,11 +12,12 @@ from typing import Any
 import numpy
 import torch
 
-from sweep.analysis.explanation import Explanation
+from sweep.analysis.explain.files import write_explanation
 from sweep.config.schema import Point
 from sweep.errors import SweepError, UnsupportedError, one_line
 from sweep.execution.channel import Channel
 from sweep.measuring.model import measure_model, set_up
+from sweep.results.explanation import Explanation
 from sweep.results.result import Result
 from sweep.runner.devices import open_device
 from sweep.runner.devices.base import Device
@@ -125,7 +126,9 @@ class PointRun:
     def _save(self, explanation: Explanation) -> None:
         point = self._point
         size = f"seq_len={point.seq_len}, batch_size={point.batch_size}"
-        explanation.save(self._home, f"{point.model.label}: {point.task.name}, {size}")
+        write_explanation(
+            explanation, self._home, f"{point.model.label}: {point.task.name}, {size}"
+        )
 
     def _share(self, **known: Any) -> None:
         """Tell the coordinator too, in case this process is killed."""

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from sweep.errors import SweepError
-from sweep.results.text import read_text
+from sweep.user_files.text import read_text
 
 _AUDIO_SUFFIXES = {".wav", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff", ".sph"}
 _PATH_COLUMNS = ("wav", "audio", "file_path", "audio_filepath", "path", "file", "mix_wav")

@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from sweep.errors import SweepError, one_line
-from sweep.results.text import read_text
+from sweep.user_files.text import read_text
 from sweep.workloads.sources import snapshot
 
 

@@ -11,7 +11,7 @@ from sweep.config.grid import build_grid
 from sweep.execution.coordinator.session import run_grid
 from sweep.execution.jobs import job
 from sweep.execution.listener import Listener
-from sweep.results.folder import SweepFolder
+from sweep.results.disk.folder import SweepFolder
 
 NET = """\
 import pathlib, torch

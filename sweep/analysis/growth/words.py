@@ -8,7 +8,7 @@ from sweep.results.quality import MIN_POINTS
 from sweep.results.result import Result
 
 if TYPE_CHECKING:
-    from sweep.analysis.fits import Fit
+    from sweep.analysis.growth.fits import Fit
 
 QUANTITIES = ("time", "memory")
 _MOST_CURVES_CROSSED = 6
@@ -19,7 +19,7 @@ Fits = dict[str, dict[str, "Fit"]]
 
 
 def fit_all(curves: dict[str, list[Result]]) -> Fits:
-    from sweep.analysis.fits import fit_curve, value_of
+    from sweep.analysis.growth.fits import fit_curve, value_of
 
     return {
         name: {q: fit_curve(curve, q) for q in QUANTITIES if any(value_of(r, q) for r in curve)}  # type: ignore[arg-type]
@@ -55,7 +55,7 @@ def describe(fit: "Fit", quantity: str, intervals: bool = False) -> str:
 
 
 def crossing_lines(fits: Fits) -> list[str]:
-    from sweep.analysis.fits import crossings
+    from sweep.analysis.growth.fits import crossings
 
     lines = []
     pairs = combinations(fits, 2) if len(fits) <= _MOST_CURVES_CROSSED else ()

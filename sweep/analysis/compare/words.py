@@ -1,7 +1,7 @@
 """A comparison in words, for a terminal, a pull request or a page."""
 
-from sweep.analysis.comparison import ONE_ROUND_MARGIN, Comparison
-from sweep.analysis.intervals import Ratio
+from sweep.analysis.compare.comparison import ONE_ROUND_MARGIN, Comparison
+from sweep.analysis.compare.intervals import Ratio
 from sweep.analysis.tables import TextTable, markdown_text
 
 

@@ -7,11 +7,11 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from sweep.analysis.explanation import AMOUNTS, Explanation, Layer
-from sweep.analysis.explanation_text import layer_table, remarks
+from sweep.analysis.explain.words import layer_table, remarks
 from sweep.analysis.tables import render
 from sweep.analysis.units import memory_unit, show, show_count, show_memory, show_time, time_unit
-from sweep.results.files import write_atomically, write_csv
+from sweep.results.disk.files import write_atomically, write_csv
+from sweep.results.explanation import AMOUNTS, Explanation, Layer
 
 _WIDTH, _HEIGHT = 900, 220
 _FLAMES: dict[str, Any] = {

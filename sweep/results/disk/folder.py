@@ -13,8 +13,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from sweep.errors import SweepError
-from sweep.results import files
-from sweep.results.collection import SUPERSEDED, read_result, result_files
+from sweep.results.disk import files
+from sweep.results.disk.reading import SUPERSEDED, read_result, result_files
 from sweep.results.result import FORMAT_VERSION, Place, Result
 
 _PLAN = "sweep.json"

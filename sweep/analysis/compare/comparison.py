@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from sweep.analysis.intervals import Estimate, Ratio, of_mean, of_median, of_rounds, ratio
-from sweep.analysis.matching import Pairing
+from sweep.analysis.compare.intervals import Estimate, Ratio, of_mean, of_median, of_rounds, ratio
+from sweep.analysis.compare.matching import Pairing
 from sweep.analysis.plots import stats_of
 from sweep.results.result import Result, flatten
 

@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from sweep.analysis.explanation import Explanation, Layer
 from sweep.analysis.tables import TextTable
 from sweep.analysis.units import show, show_count, show_memory, show_time
+from sweep.results.explanation import Explanation, Layer
 
 _MIB = ("MiB", 2**20)
 _MS = ("ms", 1e-3)
@@ -83,7 +83,7 @@ def remarks(explanation: Explanation) -> list[str]:
 
 def growth(xs: list[float], explanations: list[Explanation]) -> list[Growth]:
     """For each module's own work, so that a quadratic one is named and its parents are not."""
-    from sweep.analysis.fits import quadratic_share
+    from sweep.analysis.growth.fits import quadratic_share
 
     by_path = [{layer.path: layer for layer in each.folded()} for each in explanations]
     found = []

@@ -11,7 +11,7 @@ from pathlib import Path
 from sweep.errors import SweepError
 from sweep.results.result import Place, Result
 from sweep.results.stats import Stats
-from sweep.results.text import read_text
+from sweep.user_files.text import read_text
 
 RUNS, MEANS = "memory_runs.csv", "memory_test.csv"
 _COLUMNS = ("time", "duration", "memory")

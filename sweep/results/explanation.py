@@ -4,13 +4,15 @@ import json
 from collections import Counter
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from sweep.errors import SweepError, one_line
 from sweep.results.result import FORMAT_VERSION
 
 AMOUNTS = ("trainable", "frozen", "flops", "time_s", "kept_bytes", "peak_bytes", "allocated_bytes")
 _ROWS_BY_DEFAULT = 45
+
+Kind = TypeVar("Kind", bound="Explanation")
 
 
 @dataclass
@@ -118,7 +120,7 @@ class Explanation:
         return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)})
 
     @classmethod
-    def read(cls, file: Path) -> "Explanation":
+    def read(cls: type[Kind], file: Path) -> Kind:
         def layer(record: dict[str, Any]) -> Layer:
             return replace(Layer(**record), path=tuple(record["path"]))
 
@@ -134,19 +136,3 @@ class Explanation:
             raise SweepError(
                 f"Cannot read {file} ({one_line(error)}). Move it away, or explain it again."
             ) from None
-
-    def save(self, folder: str | Path, title: str = "") -> None:
-        """Write layers.json, layers.csv, explain.html and trace.json."""
-        from sweep.analysis.explanation_files import write_explanation
-
-        write_explanation(self, Path(folder).expanduser(), title)
-
-    def __str__(self) -> str:
-        from sweep.analysis.explanation_text import as_text
-
-        return as_text(self)
-
-    def _repr_html_(self) -> str:
-        from sweep.analysis.explanation_files import table_html
-
-        return table_html(self)

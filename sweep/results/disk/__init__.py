@@ -1,0 +1,1 @@
+"""A sweep's files: writing them, reading them back, and its folder."""
