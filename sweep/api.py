@@ -59,7 +59,8 @@ def explain(model: "nn.Module", inputs: Any, **options: Any) -> "ExplanationView
 
 
 def _in_process(model: Any, inputs: Any, explained: Any = None, **given: Any) -> Result:
-    from sweep.config.schema import Model, Settings
+    from sweep.config.schema.model import Model
+    from sweep.config.schema.point import Settings
     from sweep.config.validation import validated
     from sweep.measuring.in_process import measure_module
 

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 from packaging.requirements import Requirement
 
 from sweep.analysis.units import show_memory
-from sweep.config.schema import Point
+from sweep.config.schema.point import Point
 from sweep.errors import SweepError, one_line
 from sweep.machine import host, nvml
 from sweep.machine.memory import headroom

@@ -11,8 +11,8 @@ from typing import NoReturn
 from sweep.errors import SweepError
 from sweep.results.redact import redact
 
-COMMANDS = {"list": "sweep.cli.listing"} | {
-    name: f"sweep.cli.{name}"
+COMMANDS = {"list": "sweep.cli.commands.listing"} | {
+    name: f"sweep.cli.commands.{name}"
     for name in ("ui", "sync", "doctor", "explain", "predict", "limit", "compare", "report")
 }
 
@@ -29,7 +29,7 @@ def main() -> NoReturn:
 
 
 def run(arguments: list[str]) -> int:
-    module = "sweep.cli.measure"
+    module = "sweep.cli.commands.measure"
     if arguments and arguments[0] in COMMANDS:
         module, arguments = COMMANDS[arguments[0]], arguments[1:]
     for name in ("SIGTERM", "SIGHUP"):

@@ -13,7 +13,7 @@ from typing import Any
 from sweep.config.composer import GROUPS, Composer, Composition, resolved
 from sweep.config.identity import identity
 from sweep.config.overrides import Axis, parse_axis
-from sweep.config.schema import Control, Point
+from sweep.config.schema.point import Control, Point
 from sweep.config.validation import validated
 from sweep.errors import SweepError, suggest
 from sweep.results.disk.folder import digest

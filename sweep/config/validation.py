@@ -5,7 +5,7 @@ from typing import Any, TypeVar, get_args, get_origin
 
 from pydantic import ValidationError
 
-from sweep.config.schema import Section
+from sweep.config.schema.base import Section
 from sweep.errors import SweepError, suggest
 
 SectionT = TypeVar("SectionT", bound=Section)

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from sweep.config.schema import Model, Settings
+from sweep.config.schema.model import Model
+from sweep.config.schema.point import Settings
 from sweep.errors import SweepError, one_line
 from sweep.measuring.model import measure_model, set_up
 from sweep.results.explanation import Explanation

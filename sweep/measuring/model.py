@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from sweep.config.schema import Model, Settings
+from sweep.config.schema.model import Model
+from sweep.config.schema.point import Settings
 from sweep.results.explanation import Explanation
 from sweep.results.result import Result
 from sweep.runner.conditions import Conditions, conditions

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from sweep.config.schema import Point
+from sweep.config.schema.point import Point
 from sweep.errors import UnsupportedError
 from sweep.prediction.backward import Backward
 from sweep.prediction.fake import fake_tensors

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sweep.config.schema import Hardware, Point
+from sweep.config.schema.point import Hardware, Point
 from sweep.errors import SweepError, UnsupportedError
 from sweep.runner.conditions import ATTENTION
 from sweep.runner.devices import open_device

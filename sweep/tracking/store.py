@@ -15,7 +15,7 @@ from urllib.request import getproxies, proxy_bypass
 
 from filelock import FileLock
 
-from sweep.config.schema import Tracking
+from sweep.config.schema.point import Tracking
 from sweep.errors import SweepError
 from sweep.results.redact import redact
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from sweep.config.schema import Model, Settings
+from sweep.config.schema.model import Model
+from sweep.config.schema.point import Settings
 from sweep.errors import UnsupportedError
 from sweep.runner.conditions import Conditions
 from sweep.workloads.batch import Batch

@@ -4,7 +4,8 @@ from typing import Any
 
 import torch
 
-from sweep.config.schema import Point, TensorData
+from sweep.config.schema.data import TensorData
+from sweep.config.schema.point import Point
 from sweep.errors import SweepError
 from sweep.workloads.batch import Batch
 from sweep.workloads.data import make_batch

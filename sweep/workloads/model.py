@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sweep.config.schema import AudioData, AutoData, DataConfig, Point, TokenData, WaveformData
+from sweep.config.schema.data import AudioData, AutoData, DataConfig, TokenData, WaveformData
+from sweep.config.schema.point import Point
 from sweep.errors import SweepError
 from sweep.results.result import Parameters
 from sweep.runner.tensors import tensors_in

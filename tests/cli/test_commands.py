@@ -23,7 +23,7 @@ def test_help_is_ours_and_imports_neither_torch_nor_mlflow():
 
 
 def test_every_example_in_the_help_composes():
-    from sweep.cli import measure
+    from sweep.cli.commands import measure
 
     examples = measure._EPILOG.partition("other commands")[0]
     lines = re.findall(r"^  sweep (.+?)(?:  .*)?$", examples, re.MULTILINE)

@@ -18,7 +18,7 @@ from helpers import cli
 from mlflow import MlflowClient
 
 import sweep
-from sweep.config.schema import Tracking
+from sweep.config.schema.point import Tracking
 from sweep.tracking.store import Store
 
 CURVES = ["brq_tiny batch_size=1", "brq_tiny batch_size=2"]

@@ -4,7 +4,6 @@ import pytest
 from helpers import REPO
 
 from sweep import SweepError
-from sweep.config import schema
 from sweep.config.composer import Composer
 from sweep.config.grid import build_grid
 
@@ -154,8 +153,11 @@ def test_a_comma_list_needs_multirun():
 
 
 def test_every_key_is_documented():
+    from sweep.config.schema import base, data, model, point, task
+
     page = (REPO / "docs/configuration.md").read_text()
-    sections = [kind for kind in vars(schema).values() if type(kind) is type(schema.Section)]
+    names = [name for module in (data, model, point, task) for name in vars(module).values()]
+    sections = [kind for kind in names if type(kind) is type(base.Section)]
     keys = {f.alias or name for kind in sections for name, f in kind.model_fields.items()}
     assert [key for key in keys if f"{key}`" not in page] == []
 

@@ -4,7 +4,7 @@ import pytest
 
 from sweep.config.grid import build_grid
 from sweep.config.identity import identity
-from sweep.config.schema import Hardware, Settings
+from sweep.config.schema.point import Hardware, Settings
 
 # As release 22836ce computed them.
 RELEASED = {

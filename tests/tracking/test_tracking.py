@@ -11,7 +11,7 @@ from helpers import QUICK, cli, free_port
 from mlflow import MlflowClient
 
 import sweep
-from sweep.config.schema import Tracking
+from sweep.config.schema.point import Tracking
 from sweep.results.disk.files import write_result
 from sweep.results.disk.folder import PointFolder, SweepFolder
 from sweep.results.result import Place, Result

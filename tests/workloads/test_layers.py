@@ -9,7 +9,7 @@ import torch
 from helpers import loaded, measured, point
 
 from sweep import SweepError
-from sweep.config.schema import LayerName
+from sweep.config.schema.model import LayerName
 from sweep.workloads.tasks.private import make_private
 
 SMALL = {

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sweep.config.schema import Control
+from sweep.config.schema.point import Control
 from sweep.errors import SweepError, suggest
 from sweep.results.collection import Results
 from sweep.results.result import Result, flatten

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from sweep.analysis.plots import import_matplotlib
 from sweep.config.grid import Entry, Grid
-from sweep.config.schema import Point
+from sweep.config.schema.point import Point
 from sweep.errors import SweepError
 from sweep.execution.coordinator.optuna_search import run_search
 from sweep.execution.coordinator.views import write_views

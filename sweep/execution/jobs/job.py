@@ -13,7 +13,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from sweep.config.schema import Point
+from sweep.config.schema.point import Point
 from sweep.errors import SweepError
 from sweep.execution.jobs.leases import lease_cards, lease_cores
 from sweep.execution.listener import Listener

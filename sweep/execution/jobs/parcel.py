@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
-from sweep.config.schema import Tracking
+from sweep.config.schema.point import Tracking
 from sweep.execution.jobs.job import Job
 from sweep.execution.listener import Listener
 from sweep.results.redact import redact

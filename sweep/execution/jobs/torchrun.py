@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from sweep.config.grid import Grid
-from sweep.config.schema import Point
+from sweep.config.schema.point import Point
 from sweep.errors import SweepError
 from sweep.execution.jobs.job import Measure
 from sweep.execution.supervisor.supervisor import Order, Supervisor

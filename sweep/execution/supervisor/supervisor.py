@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from sweep.config.schema import Hardware, Point
+from sweep.config.schema.point import Hardware, Point
 from sweep.errors import SweepError
 from sweep.execution import exits, processes
 from sweep.execution.channel import Channel, Message

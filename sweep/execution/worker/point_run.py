@@ -13,7 +13,7 @@ import numpy
 import torch
 
 from sweep.analysis.explain.files import write_explanation
-from sweep.config.schema import Point
+from sweep.config.schema.point import Point
 from sweep.errors import SweepError, UnsupportedError, one_line
 from sweep.execution.channel import Channel
 from sweep.measuring.model import measure_model, set_up

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from sweep.config.schema import Point
+from sweep.config.schema.point import Point
 from sweep.errors import SweepError
 from sweep.measuring.model import set_up
 from sweep.runner.devices import open_device

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch.distributed as dist
 
-from sweep.config.schema import Point
+from sweep.config.schema.point import Point
 from sweep.execution import processes
 from sweep.execution.channel import Message
 from sweep.execution.exits import cause_of_death

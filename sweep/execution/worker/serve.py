@@ -7,7 +7,7 @@ import signal
 import sys
 from pathlib import Path
 
-from sweep.config.schema import Point
+from sweep.config.schema.point import Point
 from sweep.errors import SweepError
 from sweep.execution import processes
 from sweep.execution.channel import Channel, Message

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from sweep.config.schema import DataConfig
+from sweep.config.schema.data import DataConfig
 from sweep.workloads.batch import Batch
 from sweep.workloads.data import audio, simulated, tensors
 

@@ -6,7 +6,7 @@ from functools import cache
 import torch
 from torch import Generator, Tensor
 
-from sweep.config.schema import AudioData
+from sweep.config.schema.data import AudioData
 from sweep.errors import SweepError
 from sweep.workloads.batch import Batch
 from sweep.workloads.data.manifest import Clip, list_clips

@@ -3,7 +3,7 @@
 import torch
 from torch import Generator, Tensor
 
-from sweep.config.schema import DnaData, FeatureData, TokenData, WaveformData
+from sweep.config.schema.data import DnaData, FeatureData, TokenData, WaveformData
 from sweep.errors import SweepError
 from sweep.workloads.batch import Batch
 

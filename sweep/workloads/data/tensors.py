@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Generator, Tensor
 
-from sweep.config.schema import TensorData, TensorSpec
+from sweep.config.schema.data import TensorData, TensorSpec
 from sweep.errors import SweepError
 from sweep.workloads.batch import Batch
 

@@ -2,7 +2,7 @@
 
 import importlib
 
-from sweep.config.schema import ModelConfig
+from sweep.config.schema.model import ModelConfig
 from sweep.errors import SweepError, one_line
 from sweep.runner.memory.oom import is_out_of_memory
 from sweep.workloads.model import LoadedModel

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sweep.config.schema import EnformerModel
+from sweep.config.schema.model import EnformerModel
 from sweep.errors import SweepError
 from sweep.models.enformer import Enformer
 from sweep.workloads.batch import Batch

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sweep.config.schema import HfModel
+from sweep.config.schema.model import HfModel
 from sweep.errors import SweepError, one_line, suggest
 from sweep.workloads.batch import Batch
 from sweep.workloads.model import DEFAULT_SAMPLE_RATE, LoadedModel

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from sweep.config.schema import KerasFile
+from sweep.config.schema.model import KerasFile
 from sweep.errors import SweepError, one_line
 from sweep.workloads.model import LoadedModel
 from sweep.workloads.sources import snapshot

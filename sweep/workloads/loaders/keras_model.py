@@ -5,7 +5,8 @@ from typing import Any
 import keras
 from torch import Tensor, nn
 
-from sweep.config.schema import AutoData, DataConfig, Point, TensorData
+from sweep.config.schema.data import AutoData, DataConfig, TensorData
+from sweep.config.schema.point import Point
 from sweep.errors import SweepError
 from sweep.runner.tensors import tensors_in
 from sweep.workloads.batch import Batch

@@ -11,7 +11,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sweep.config.schema import DataConfig, LayerModel, Point, TensorData, TensorSpec
+from sweep.config.schema.data import DataConfig, TensorData, TensorSpec
+from sweep.config.schema.model import LayerModel
+from sweep.config.schema.point import Point
 from sweep.errors import SweepError, suggest
 from sweep.workloads.batch import Batch
 from sweep.workloads.model import LoadedModel

@@ -2,7 +2,7 @@
 
 import importlib
 
-from sweep.config.schema import RecipeModel
+from sweep.config.schema.model import RecipeModel
 from sweep.workloads.model import LoadedModel
 from sweep.workloads.recipes.pipelines import choose_pipeline
 from sweep.workloads.recipes.recipe import Recipe

@@ -7,7 +7,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from sweep.config.schema import DataConfig, Point, TensorData, TorchModel
+from sweep.config.schema.data import DataConfig, TensorData
+from sweep.config.schema.model import TorchModel
+from sweep.config.schema.point import Point
 from sweep.errors import SweepError, one_line
 from sweep.workloads.batch import Batch
 from sweep.workloads.model import LoadedModel

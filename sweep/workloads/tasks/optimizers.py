@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from sweep.config.schema import Model, Task
+from sweep.config.schema.model import Model
+from sweep.config.schema.task import Task
 from sweep.errors import SweepError, UnsupportedError, one_line, suggest
 from sweep.workloads.sources.user_code import importable, locate
 

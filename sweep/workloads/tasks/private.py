@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sweep.config.schema import Task
+from sweep.config.schema.task import Task
 from sweep.errors import UnsupportedError, one_line
 from sweep.runner.memory.oom import is_out_of_memory
 from sweep.runner.tensors import tensors_in

@@ -1,6 +1,6 @@
 """`sweep limit`: the largest length or batch that fits."""
 
-from sweep.cli.measure import only_shown, sweep_parser
+from sweep.cli.sweeping import only_shown, sweep_parser
 from sweep.errors import SweepError
 
 _EPILOG = """\

@@ -1,6 +1,6 @@
 """`sweep predict`: peak memory and FLOPs, without running the model."""
 
-from sweep.cli.measure import exit_code, only_shown, run_in_terminal, sweep_parser
+from sweep.cli.sweeping import exit_code, only_shown, run_in_terminal, sweep_parser
 
 _EPILOG = """\
 examples:

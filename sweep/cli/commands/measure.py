@@ -1,14 +1,6 @@
 """The main command: measure a point or a sweep."""
 
-from argparse import Namespace
-from typing import TYPE_CHECKING
-
-from sweep.cli.arguments import Parser
-from sweep.results.collection import Results
-from sweep.results.redact import redact
-
-if TYPE_CHECKING:
-    from sweep.config.grid import Grid
+from sweep.cli.sweeping import exit_code, only_shown, run_in_terminal, sweep_parser
 
 _DESCRIPTION = "Measure how a PyTorch model's time and memory grow with its input."
 _EPILOG = """\
@@ -54,45 +46,3 @@ def main(arguments: list[str]) -> int:
 
     grid = build_grid(options.overrides, multirun=options.multirun, config_dir=options.config_dir)
     return 0 if only_shown(grid, options) else exit_code(run_in_terminal(grid))
-
-
-def sweep_parser(prog: str, description: str, epilog: str) -> Parser:
-    """For a command that takes a sweep's overrides."""
-    parser = Parser(prog, description, epilog)
-    parser.add_overrides("a config group or key, in Hydra's syntax")
-    parser.add_argument("-m", "--multirun", action="store_true", help="sweep over listed values")
-    parser.add_argument("--cfg", "-c", choices=["job"], help="print the config and stop")
-    parser.add_argument("--resolve", action="store_true", help="implied: --cfg always resolves")
-    return parser
-
-
-def only_shown(grid: "Grid", options: Namespace) -> bool:
-    """Print the grid, if that is all that was asked for."""
-    if options.cfg:
-        import yaml
-
-        configs = [redact(entry.point.plain()) for entry in grid.entries]
-        print(yaml.safe_dump_all(configs, sort_keys=False, allow_unicode=True), end="")
-    elif grid.shared.dry_run and grid.search:
-        print(f"The sweeper will choose from: {redact(' '.join(grid.search.space))}")
-    elif grid.shared.dry_run:
-        curves = grid.curves()
-        for name, entries in curves.items():
-            for entry in entries:
-                print(f"{name} {grid.x}={entry.value(grid.x)}")
-        print(f"Points: {len(grid.entries):,}. Curves: {len(curves):,}. Nothing was run.")
-    return bool(options.cfg or grid.shared.dry_run)
-
-
-def run_in_terminal(grid: "Grid", summarises: bool = True) -> Results:
-    from sweep.cli.terminal import Terminal
-    from sweep.execution.coordinator.session import run_grid
-
-    with Terminal(grid, summarises) as terminal:
-        return run_grid(grid, terminal)
-
-
-def exit_code(results: Results) -> int:
-    if any(result.failed for result in results):
-        return 1
-    return 2 if {result.status for result in results} == {"skipped"} else 0

@@ -1,6 +1,6 @@
 """`sweep explain`: where a step's time, FLOPs and memory go."""
 
-from sweep.cli.measure import exit_code, only_shown, sweep_parser
+from sweep.cli.sweeping import exit_code, only_shown, sweep_parser
 from sweep.errors import SweepError
 
 _EPILOG = """\

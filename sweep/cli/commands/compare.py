@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from sweep.cli.arguments import Parser, store_of
-from sweep.cli.measure import run_in_terminal
+from sweep.cli.sweeping import run_in_terminal
 from sweep.errors import SweepError
 from sweep.results.collection import Results
 from sweep.results.disk.reading import load

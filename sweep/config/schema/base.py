@@ -1,0 +1,108 @@
+"""The types that keys have, which take values as people type them."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictInt,
+)
+
+_PRECISION_NAMES = {
+    "float32": "fp32",
+    "float": "fp32",
+    "32": "fp32",
+    "float16": "fp16",
+    "half": "fp16",
+    "16": "fp16",
+    "bfloat16": "bf16",
+}
+# A bare K, M, G or T is binary, as it is to Slurm and Docker.
+_BYTE_UNITS: dict[str, float] = {"": 1, "b": 1} | {
+    letter + suffix: base**power
+    for power, letter in enumerate("kmgt", 1)
+    for suffix, base in (("", 1024), ("i", 1024), ("ib", 1024), ("b", 1000))
+}
+_TIME_UNITS: dict[str, float] = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
+
+
+def _lower(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _precision(value: object) -> str:
+    name = str(value).strip().lower().removeprefix("torch.")
+    return _PRECISION_NAMES.get(name, name)
+
+
+def _whole(value: object) -> object:
+    """10.0 is 10, so that both name one point."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _positive_number(value: Any) -> object:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < 1e15:
+        raise ValueError("it should be a finite number above 0")
+    return _whole(value)
+
+
+def _count_or_auto(value: Any) -> object:
+    value = _whole(_lower(value))
+    if value != "auto" and not (type(value) is int and value > 0):
+        raise ValueError("it should be a whole number above 0, or auto")
+    return value
+
+
+def _not_blank(value: str) -> str:
+    if not value.strip():
+        raise ValueError("it should not be empty")
+    return value
+
+
+def _quantity(value: object, units: dict[str, float]) -> object:
+    """A number followed by one of `units`, as a plain number. Anything else, as it is."""
+    found = re.fullmatch(r"(\d+\.?\d*|\.\d+) *([a-z]*)", str(_lower(value)))
+    return float(found[1]) * units[found[2]] if found and found[2] in units else value
+
+
+def _bytes(value: object) -> int:
+    size = _quantity(value, _BYTE_UNITS)
+    if not isinstance(size, int | float) or not 2**10 <= size < 2**60:
+        raise ValueError("it should be a size with its unit, such as 16GiB or 500MB")
+    return int(size)
+
+
+def _seconds(value: object) -> object:
+    try:
+        return _positive_number(_quantity(value, _TIME_UNITS))
+    except ValueError:
+        raise ValueError("it should be a time above 0, such as 90, 90s, 10min or 2h") from None
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+Lower = BeforeValidator(_lower)
+Precision = Annotated[Literal["auto", "fp32", "fp16", "bf16"], BeforeValidator(_precision)]
+Whole = Annotated[StrictInt, BeforeValidator(_whole), Field(ge=0)]
+Count = Annotated[StrictInt, BeforeValidator(_whole), Field(gt=0)]
+CountOrAuto = Annotated[int | Literal["auto"], BeforeValidator(_count_or_auto)]
+Positive = Annotated[int | float, BeforeValidator(_positive_number)]
+Bytes = Annotated[int, BeforeValidator(_bytes)]
+Seconds = Annotated[int | float, BeforeValidator(_seconds)]
+Text = Annotated[str, AfterValidator(_not_blank)]
+Names = Annotated[list[Text], BeforeValidator(_listed)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", coerce_numbers_to_str=True, defer_build=True
+    )
+
+    def plain(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", by_alias=True)

@@ -1,0 +1,99 @@
+"""A point: its hardware, how it is measured, and how its sweep is run."""
+
+from typing import Annotated, Literal
+
+from pydantic import (
+    Field,
+)
+
+from sweep.config.schema.base import (
+    Bytes,
+    Count,
+    CountOrAuto,
+    Lower,
+    Names,
+    Positive,
+    Precision,
+    Seconds,
+    Section,
+    Text,
+    Whole,
+)
+from sweep.config.schema.data import DataConfig
+from sweep.config.schema.model import ModelConfig
+from sweep.config.schema.task import Task
+
+
+class Hardware(Section):
+    device: Annotated[Literal["auto", "cpu", "cuda", "mps"], Lower] = "auto"
+    precision: Precision = "auto"
+    threads: Count | None = None
+    """By default torch's own choice, held to the CPU quota and affinity."""
+    tf32: bool = False
+    cudnn_benchmark: bool = False
+    attention: Annotated[Literal["auto", "math", "flash", "efficient", "cudnn"], Lower] = "auto"
+    """The back end of `scaled_dot_product_attention`."""
+    compile: bool = False
+    memory_limit: Bytes | None = None
+    """The most that the tensor allocator may hold, on each device."""
+    devices: Count = 1
+    """Ranks of DistributedDataParallel."""
+
+
+class Tracking(Section):
+    enabled: bool = True
+    uri: Text | None = None
+    """By default MLFLOW_TRACKING_URI, or else SQLite in `output_dir`."""
+    experiment: Text | None = None
+    """By default MLFLOW_EXPERIMENT_NAME, or else "sweep"."""
+
+
+class Settings(Section):
+    """How to measure, whatever the model and the data."""
+
+    hardware: Hardware = Field(default_factory=Hardware)
+    task: Task = Field(default_factory=Task)
+    warmup: Whole = 3
+    repeats: CountOrAuto = 10
+    repeats_tolerance: Positive = 0.02
+    """`repeats=auto` stops when the mean's 95% interval is within this fraction of it."""
+    repeats_budget_s: Positive = 30
+    """`repeats=auto` also stops after this long."""
+    steps_per_sample: CountOrAuto = "auto"
+    memory_passes: Annotated[Count, Field(ge=2)] = 2
+    include_prepare: bool = False
+    """Count the untimed stages in peak memory."""
+    seed: Annotated[Whole, Field(lt=2**32)] = 0
+
+
+class Control(Section):
+    """How a sweep is run. No figure depends on these, and a sweep has one value of each."""
+
+    x: Text | None = None
+    """The key along which curves run."""
+    show_samples: bool = False
+    """Print every repeat, as well as the statistics."""
+    tracking: Tracking = Field(default_factory=Tracking)
+    output_dir: Text = "outputs"
+    timeout: Seconds | None = None
+    """The longest that one point may take, building included."""
+    fail_fast: bool = False
+    skip_after_oom: bool = True
+    resume: bool | Text = False
+    """True, or the folder of the sweep to continue."""
+    dry_run: bool = False
+    max_points: Count = 10_000
+    objective: Names | None = None
+    """The metrics that a sweeper such as Optuna optimises."""
+
+
+class Point(Control, Settings):
+    model: Annotated[ModelConfig, Field(discriminator="loader")]
+    data: Annotated[DataConfig, Field(discriminator="kind")]
+    seq_len: Positive | None = 10
+    """In the data's unit. Null only for a single layer, which then has its published size."""
+    batch_size: Count = 1
+    rounds: Count = 1
+    """Fresh workers in which the point is measured."""
+    explain: bool = False
+    """Also split the step by module, in passes of its own."""
