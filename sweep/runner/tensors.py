@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import gc
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor, UntypedStorage, nn
@@ -11,6 +11,15 @@ from torch import Tensor, UntypedStorage, nn
 
 def tensors_in(*roots: object) -> Iterator[Tensor]:
     """Each tensor held by these containers, dataclasses and modules, registered or not, once."""
+    return (leaf for leaf in _walk(roots, into_modules=True) if isinstance(leaf, Tensor))
+
+
+def leaves(root: object) -> Iterator[object]:
+    """All that is in these containers and dataclasses, and is not one itself."""
+    return _walk([root], into_modules=False)
+
+
+def _walk(roots: Sequence[object], into_modules: bool) -> Iterator[object]:
     seen: dict[int, object] = {}
     pending = list(reversed(roots))
     while pending:
@@ -18,9 +27,7 @@ def tensors_in(*roots: object) -> Iterator[Tensor]:
         if id(item) in seen:
             continue
         seen[id(item)] = item
-        if isinstance(item, Tensor):
-            yield item
-        elif isinstance(item, nn.Module):
+        if isinstance(item, nn.Module) and into_modules:
             pending += reversed(vars(item).values())
         elif isinstance(item, Mapping):
             pending += reversed(list(item.values()))
@@ -28,6 +35,8 @@ def tensors_in(*roots: object) -> Iterator[Tensor]:
             pending += reversed(list(item))
         elif dataclasses.is_dataclass(item) and not isinstance(item, type):
             pending += (getattr(item, f.name, None) for f in reversed(dataclasses.fields(item)))
+        else:
+            yield item
 
 
 def tensors_since_freeze() -> list[Tensor]:

@@ -1,13 +1,14 @@
 """A model's input."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields, is_dataclass, replace
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from sweep.runner.tensors import tensors_in
+from sweep.runner.tensors import leaves, tensors_in
 
 
 @dataclass(frozen=True)
@@ -20,8 +21,11 @@ class Batch:
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
         """Change every tensor. One that is passed twice stays one: attention layers check."""
-        changed = {id(tensor): change(tensor) for tensor in tensors_in(self)}
-        return _substitute(self, changed)
+        # deepcopy rebuilds the containers, and takes what is in its memo as copied already.
+        memo = {
+            id(leaf): change(leaf) if isinstance(leaf, Tensor) else leaf for leaf in leaves(self)
+        }
+        return copy.deepcopy(self, memo)
 
     def to(self, device: torch.device) -> "Batch":
         return self.map(lambda tensor: tensor.to(device))
@@ -31,17 +35,3 @@ class Batch:
             f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"
             for tensor in tensors_in(self.args, self.kwargs)
         ]
-
-
-def _substitute(item: Any, changed: dict[int, Tensor]) -> Any:
-    if isinstance(item, Tensor):
-        return changed[id(item)]
-    if isinstance(item, Mapping):
-        return {key: _substitute(value, changed) for key, value in item.items()}
-    if isinstance(item, list | tuple):
-        values = [_substitute(value, changed) for value in item]
-        return type(item)(*values) if hasattr(item, "_fields") else type(item)(values)
-    if is_dataclass(item) and not isinstance(item, type):
-        names = [each.name for each in fields(item) if each.init]
-        return replace(item, **{name: _substitute(getattr(item, name), changed) for name in names})
-    return item

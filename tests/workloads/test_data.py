@@ -110,6 +110,7 @@ def test_a_folder_is_mixed_resampled_cut_and_padded(clips):
 
 
 CSV = "ID,duration,wav,start,stop\nu1,0.25,$data_root/ramp.wav,2000,6000\n"
+NEMO = json.dumps({"audio_filepath": "ramp.wav", "offset": 0.125, "duration": 0.25, "text": "a"})
 SEGMENT = {"file": "{data_root}/ramp.wav", "start": 2000, "stop": 6000}
 
 
@@ -123,6 +124,9 @@ SEGMENT = {"file": "{data_root}/ramp.wav", "start": 2000, "stop": 6000}
         CSV.replace("wav,start", "WAV , Start").replace("$data_root/", "").encode(),
         f"My corpus\n\n{CSV}".encode(),
         json.dumps({"u1": {"wav": SEGMENT}}).encode("utf-8-sig"),
+        json.dumps([SEGMENT], indent=2).encode(),
+        f"{NEMO}\r\n\r\n{NEMO}\r\n".encode(),
+        NEMO.encode(),
     ],
 )
 def test_manifests_however_they_were_saved(content, clips):
@@ -142,6 +146,9 @@ def test_manifests_however_they_were_saved(content, clips):
         ("ID,wav\nu,", "line 2: there is no audio path"),
         ("ID;wav;start\nu;ramp.wav;2.000", "line 2: start is '2.000'"),
         ('{"u": \n}', "line 2"),
+        (f'{NEMO}\n\n{{"text": "a"}}', "line 3: there is no audio path"),
+        (NEMO.replace("0.125", '"soon"'), "line 1: offset is 'soon'"),
+        ('{"u": {"wav": "a.wav"}, "v": {"text": "a"}}', "entry v: there is no audio path"),
     ],
 )
 def test_bad_manifests(content, said, clips):

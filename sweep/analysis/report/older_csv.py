@@ -3,7 +3,6 @@
 Their `Std` columns hold the mean of squares, so the spread comes from the raw runs or not at all.
 """
 
-import csv
 import math
 import re
 from pathlib import Path
@@ -11,7 +10,8 @@ from pathlib import Path
 from sweep.errors import SweepError
 from sweep.results.result import Place, Result
 from sweep.results.stats import Stats
-from sweep.user_files.text import read_text
+from sweep.user_files.table import Table, read_table
+from sweep.user_files.text import open_text
 
 RUNS, MEANS = "memory_runs.csv", "memory_test.csv"
 _COLUMNS = ("time", "duration", "memory")
@@ -57,30 +57,22 @@ def _result(name: str, length: float, index: int, rows: list[Row], raw: bool) ->
 
 def _read(file: Path) -> tuple[list[Row], bool]:
     """Its rows, and whether they are means."""
-    lines = read_text(file, "CSV file").splitlines()
-    for start, line in enumerate(lines[:10]):  # A spreadsheet may have put a title on top.
-        for delimiter in ",;\t":
-            header = [
-                c.strip(' "\xa0').lower() for c in next(csv.reader([line], delimiter=delimiter), [])
-            ]
-            if set(_COLUMNS) <= set(header):
-                rows = _rows(file, lines, start, delimiter, header)
-                return rows, "memory (gib)" in header or file.name == MEANS
-    raise SweepError(f"{file} has no Time, Duration and Memory columns. Give {RUNS} or {MEANS}.")
+    table = read_table(open_text(file, "CSV file"), file, set(_COLUMNS).issubset)
+    if table is None:
+        raise SweepError(
+            f"{file} has no Time, Duration and Memory columns. Give {RUNS} or {MEANS}."
+        )
+    return _rows(file, table), "memory (gib)" in table.header or file.name == MEANS
 
 
-def _rows(file: Path, lines: list[str], start: int, delimiter: str, header: list[str]) -> list[Row]:
-    places = [header.index(column) for column in _COLUMNS]
+def _rows(file: Path, table: Table) -> list[Row]:
+    places = [table.header.index(column) for column in _COLUMNS]
     cells = {}
-    for number, line in enumerate(lines[start + 1 :], start + 2):
-        row = [
-            c.strip()
-            for c in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-        ]
-        if any(row[len(header) :]):
+    for number, row in table.rows:
+        if any(row[len(table.header) :]):
             raise SweepError(f"{file}, line {number}, has more cells than the header. Correct it.")
         wanted = [row[place] if place < len(row) else "" for place in places]
-        if any(wanted) and tuple(cell.lower() for cell in wanted) != _COLUMNS:
+        if any(wanted):
             cells[number] = wanted
     # A duration has a fraction, which shows the decimal mark of the whole file.
     marks = [re.findall(r"[.,]", duration)[-1:] for _, duration, _ in cells.values()]

@@ -17,7 +17,7 @@ from sweep.workloads.sources.packages import import_torchaudio
 def audio(data: AudioData, seq_len: float, batch_size: int, generator: Generator) -> Batch:
     clips = list_clips(data.path, data.root)
     full = sample_count(seq_len, data.sample_rate)
-    order = torch.randperm(len(clips), generator=generator).tolist()
+    order = torch.randperm(len(clips), generator=generator)[:batch_size].tolist()
     values, lengths = torch.zeros(batch_size, full), torch.empty(batch_size)
     for item in range(batch_size):
         turn, index = divmod(item, len(clips))
@@ -38,9 +38,10 @@ def _decode(clip: Clip, sample_rate: int, most: int) -> bytearray:
     try:
         with soundfile.SoundFile(clip.path) as file:
             rate = file.samplerate
-            stop = min(clip.stop or file.frames, clip.start + math.ceil(most * rate / sample_rate))
-            file.seek(clip.start)
-            frames = file.read(max(0, stop - clip.start), dtype="float32", always_2d=True)
+            start, stop = clip.samples(rate)
+            stop = min(stop or file.frames, start + math.ceil(most * rate / sample_rate))
+            file.seek(start)
+            frames = file.read(max(0, stop - start), dtype="float32", always_2d=True)
     except soundfile.LibsndfileError as error:
         cause = error.error_string.rstrip(".") if clip.path.exists() else "there is no such file"
         raise SweepError(

@@ -1,47 +1,79 @@
-"""Lists the clips in a folder, or in a SpeechBrain CSV or JSON manifest."""
+"""Lists the clips in a folder, or in a manifest: SpeechBrain's CSV or JSON, or NeMo's JSON Lines."""
 
-import csv
-import io
+import contextlib
 import json
+import math
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TextIO
 
 from sweep.errors import SweepError
-from sweep.user_files.text import read_text
+from sweep.user_files.table import read_table
+from sweep.user_files.text import open_text
 
 _AUDIO_SUFFIXES = {".wav", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff", ".sph"}
 _PATH_COLUMNS = ("wav", "audio", "file_path", "audio_filepath", "path", "file", "mix_wav")
 _ROOT = re.compile(r"\$\{?data_(root|folder)\}?|\{data_(root|folder)\}", re.IGNORECASE)
+_NOT_SPACE = re.compile(r"\S")
 
 
 @dataclass(frozen=True)
 class Clip:
     path: Path
-    start: int = 0
-    stop: int | None = None
-    """`start` and `stop` count samples of the file, as in SpeechBrain."""
+    start: float = 0
+    stop: float | None = None
+    in_seconds: bool = False
+    """NeMo gives a segment in seconds, and SpeechBrain in samples of the file."""
+
+    def samples(self, rate: int) -> tuple[int, int | None]:
+        scale = rate if self.in_seconds else 1
+        return round(self.start * scale), round(self.stop * scale) if self.stop else None
+
+
+class _Row(NamedTuple):
+    """A clip as it was written. A manifest has millions, of which only a few become a Clip."""
+
+    path: str
+    """With NUL for each slash, so that rows sort folder by folder."""
+    start: float = 0
+    stop: float = 0
+    in_seconds: bool = False
+
+
+class Clips:
+    """In order of path, so that a seed picks the same clips however the rows are ordered."""
+
+    def __init__(self, rows: Iterator[_Row], base: Path) -> None:
+        self._rows = sorted(rows)
+        self._base = base
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: int) -> Clip:
+        row, base = self._rows[index], self._base
+        path = Path(_ROOT.sub(lambda _: str(base.resolve()), row.path.replace("\0", "/")))
+        path = path.expanduser()
+        # SpeechBrain reads a relative path from the working directory.
+        in_place = path.exists() and not (base / path).exists()
+        return Clip(path if in_place else base / path, row.start, row.stop or None, row.in_seconds)
 
 
 @cache
-def list_clips(path: str, root: str | None) -> list[Clip]:
+def list_clips(path: str, root: str | None) -> Clips:
     source = Path(path).expanduser()
-    if source.is_dir():
-        clips = [Clip(file) for file in source.rglob("*") if _is_audio(file)]
-    elif source.suffix.lower() in _AUDIO_SUFFIXES:
-        clips = [Clip(source)]
+    if source.is_dir() or source.suffix.lower() in _AUDIO_SUFFIXES:
+        files = filter(_is_audio, source.rglob("*")) if source.is_dir() else [source]
+        clips = Clips((_Row(str(file).replace(os.sep, "\0")) for file in files), Path())
     else:
-        text = read_text(source, "manifest")
-        rows = _json_rows if text.lstrip().startswith(("{", "[")) else _csv_rows
-        base = Path(root).expanduser() if root else source.parent
-        clips = [_clip(row, base, f"{source}, {place}") for place, row in rows(text, source)]
+        clips = Clips(_rows(source), Path(root).expanduser() if root else source.parent)
     if not clips:
         raise SweepError(f"There is no audio in {source}. Point data.path at audio files.")
-    # Sorted, so that a seed picks the same clips however the rows are ordered.
-    return sorted(clips, key=lambda clip: (clip.path, clip.start, clip.stop or 0))
+    return clips
 
 
 def _is_audio(file: Path) -> bool:
@@ -49,50 +81,82 @@ def _is_audio(file: Path) -> bool:
     return file.suffix.lower() in _AUDIO_SUFFIXES and not file.name.startswith(".")
 
 
-def _json_rows(text: str, source: Path) -> Iterator[tuple[str, Any]]:
-    try:
-        entries = json.loads(text)
-    except json.JSONDecodeError as error:
-        raise SweepError(
-            f"{source}, line {error.lineno}: {error.msg}. Correct the JSON there."
-        ) from None
-    for key, row in entries.items() if isinstance(entries, dict) else enumerate(entries):
-        yield f"entry {key}", row
+def _rows(source: Path) -> Iterator[_Row]:
+    with open_text(source, "manifest") as file:
+        is_json = file.read(4096).lstrip().startswith(("{", "["))
+        file.seek(0)
+        entries = _json_entries(file.read(), source) if is_json else _csv_entries(file, source)
+        if is_json:
+            file.close()  # which frees its bytes
+        for place, entry in entries:
+            try:
+                yield _row(entry)
+            except ValueError as error:
+                raise SweepError(f"{source}, {place}: {error}") from None
 
 
-def _csv_rows(text: str, source: Path) -> Iterator[tuple[str, Any]]:
-    """The header is the first row that, under some separator, has a column of paths."""
-    for separator in ",;\t|":
-        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+def _json_entries(text: str, source: Path) -> Iterator[tuple[str, Any]]:
+    """Of one document that holds every entry, or of a document for each."""
+
+    def shrunk(entry: dict[str, Any]) -> Any:
+        with contextlib.suppress(ValueError):  # It is read again where its place is known.
+            return _row(entry)
+        return entry
+
+    decoder, line, start, end = json.JSONDecoder(object_hook=shrunk), 1, 0, 0
+    while found := _NOT_SPACE.search(text, end):
+        line, start = line + text.count("\n", start, found.start()), found.start()
         try:
-            rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
-        except csv.Error:
-            continue
-        for index, (_, header) in enumerate(rows):
-            if any(cell.lower() in _PATH_COLUMNS for cell in header):
-                for line, cells in rows[index + 1 :]:
-                    if any(cells) and cells != header:
-                        yield f"line {line}", dict(zip(header, cells, strict=False))
-                return
-    raise SweepError(f"{source} has no column of audio paths. Name that column 'wav'.")
+            document, end = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            raise SweepError(
+                f"{source}, line {error.lineno}: {error.msg}. Correct the JSON there."
+            ) from None
+        if isinstance(document, list):
+            document = dict(enumerate(document))
+        values = document.values() if isinstance(document, dict) else [document]
+        if isinstance(document, dict) and all(isinstance(each, dict | _Row) for each in values):
+            yield from ((f"entry {key}", entry) for key, entry in document.items())
+        else:
+            yield f"line {line}", document
 
 
-def _clip(row: Any, base: Path, where: str) -> Clip:
-    cells = {str(k).strip().lower(): v for k, v in row.items()} if isinstance(row, dict) else {}
+def _csv_entries(file: TextIO, source: Path) -> Iterator[tuple[str, Any]]:
+    table = read_table(file, source, lambda header: not set(header).isdisjoint(_PATH_COLUMNS))
+    if table is None:
+        raise SweepError(f"{source} has no column of audio paths. Name that column 'wav'.")
+    for line, cells in table.rows:
+        yield f"line {line}", dict(zip(table.header, cells, strict=False))
+
+
+def _row(entry: Any) -> _Row:
+    """Or ValueError, with a message for the user."""
+    if isinstance(entry, _Row):
+        return entry
+    named = entry.items() if isinstance(entry, dict) else ()
+    cells = {key.strip().lower(): value for key, value in named if isinstance(key, str)}
     value = next((cells[column] for column in _PATH_COLUMNS if cells.get(column)), None)
-    if isinstance(value, dict):
-        return _clip(value, base, where)
+    if isinstance(value, dict | _Row):
+        return _row(value)
     if not isinstance(value, str):
-        raise SweepError(f"{where}: there is no audio path. Give one under 'wav'.")
-    path = Path(_ROOT.sub(lambda _: str(base.resolve()), value.strip())).expanduser()
-    start, stop = (_sample(cells.get(key), f"{where}: {key}") for key in ("start", "stop"))
-    # SpeechBrain reads a relative path from the working directory, and stop == start as "the end".
-    in_place = path.exists() and not (base / path).exists()
-    return Clip(path if in_place else base / path, start, None if stop in (0, start) else stop)
+        raise ValueError("there is no audio path. Give one under 'wav'.")
+    path = value.strip().replace("/", "\0")
+    if "audio_filepath" in cells and cells.get("offset") not in (None, ""):
+        offset, duration = _seconds(cells, "offset"), _seconds(cells, "duration")
+        return _Row(path, offset, offset + duration if duration else 0, in_seconds=True)
+    start, stop = _sample(cells, "start"), _sample(cells, "stop")
+    return _Row(path, start, 0 if stop == start else stop)  # To SpeechBrain, that is "the end".
 
 
-def _sample(value: Any, where: str) -> int:
-    text = re.sub(r"[.,]0{1,2}$", "", str(value or 0))
-    if not text.isdecimal():
-        raise SweepError(f"{where} is '{value}'. Give a whole number of samples, in digits only.")
-    return int(text)
+def _sample(cells: dict[str, Any], key: str) -> int:
+    text = str(cells.get(key) or 0)
+    if not (found := re.fullmatch(r"(\d+)(?:[.,]0{1,2})?", text)):
+        raise ValueError(f"{key} is '{text}'. Give a whole number of samples, in digits only.")
+    return int(found[1])
+
+
+def _seconds(cells: dict[str, Any], key: str) -> float:
+    with contextlib.suppress(ValueError, TypeError):
+        if 0 <= (seconds := float(cells.get(key) or 0)) < math.inf:
+            return seconds
+    raise ValueError(f"{key} is '{cells[key]}'. Give a number of seconds, as in 1.5.")
