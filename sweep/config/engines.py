@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 from hydra._internal.callbacks import Callbacks
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
@@ -19,6 +18,7 @@ from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 
 from sweep.errors import SweepError, one_line
+from sweep.replacing import replaced
 
 Scores = list[float] | None
 
@@ -59,6 +59,8 @@ def call_sweeper(
             "hydra.sweeper.storage cannot be used: the plugin needs Optuna 2, whose databases do "
             "not open under SQLAlchemy 2. Leave it out. Each trial is kept in output_dir."
         )
+    from optuna import Study
+
     directions = sweeper["direction"]
     directions = directions if isinstance(directions, list) else [directions] * objectives
     directions = [getattr(direction, "name", direction) for direction in directions]
@@ -80,7 +82,7 @@ def call_sweeper(
             plugin.sweeper.launcher = trials
             # The grid sampler calls this after its last trial. It raises under the plugin, which
             # counts the trials itself, and allows for that only if the trial succeeded.
-            with mock.patch("optuna.study.Study.stop"):
+            with replaced(Study, "stop", lambda study: None):
                 plugin.sweep(space)
     except (HydraException, ValueError, AssertionError, NotImplementedError, _NoFigure) as error:
         # With no finished trial it fails to name the best, which is no fault of the user's.

@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor
 
+from sweep.replacing import replaced
 from sweep.runner.internals.autograd import expected_gradients, node_number, nodes_behind
 
 
@@ -43,8 +43,8 @@ class Backward:
         order = count()
         ready: list[tuple[int, int, Any]] = [(0, next(order), loss.grad_fn)]
         # A checkpoint computes its block again once for each pass, which it knows by this id.
-        one_pass = mock.patch("torch._C._current_graph_task_id", return_value=next(self._passes))
-        with torch.no_grad(), one_pass:
+        number = next(self._passes)
+        with torch.no_grad(), replaced(torch._C, "_current_graph_task_id", lambda: number):
             while ready:
                 node = heapq.heappop(ready)[2]
                 self._pass_on(node, gradients)

@@ -12,7 +12,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor, UntypedStorage, nn
@@ -21,6 +20,7 @@ from torch.utils._mode_utils import no_dispatch
 from torch.utils._pytree import tree_map_only
 
 from sweep.errors import SweepError
+from sweep.replacing import replaced
 from sweep.runner.internals.dispatch import OperatorMode, storage_key
 from sweep.runner.tensors import tensors_in
 
@@ -42,7 +42,7 @@ def fake_tensors() -> Iterator[None]:
     logging.getLogger(fake_tensor.__name__).setLevel(logging.CRITICAL)
     # With no fallback, or an operator that has no rule for its shapes would be run for real.
     mode = fake_tensor.FakeTensorMode(allow_non_fake_inputs=True, allow_fallback_kernels=False)
-    with mode, _KnownValues(), mock.patch.object(nn.Module, "_apply", _convert):
+    with mode, _KnownValues(), replaced(nn.Module, "_apply", _convert):
         yield
 
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
-from unittest import mock
 
 import torch
 import torch.nn.functional as F
@@ -13,6 +12,7 @@ from torch import Tensor, nn
 
 from sweep.config.schema.point import Hardware, Point
 from sweep.errors import SweepError, UnsupportedError
+from sweep.replacing import replaced
 from sweep.runner.conditions import ATTENTION
 from sweep.runner.devices import open_device
 from sweep.runner.devices.cpu import Cpu
@@ -93,8 +93,8 @@ class CudaTarget(Target):
         library.impl("scaled_dot_product_attention", attention, "AutogradCUDA")
         # Or autocast would turn itself off, and fp16 would come out equal to fp32.
         with (
-            mock.patch("torch.cuda.amp.common.amp_definitely_not_available", lambda: False),
-            mock.patch("torch.cuda.is_bf16_supported", lambda *args, **kwargs: True),
+            replaced(torch.cuda.amp.common, "amp_definitely_not_available", lambda: False),
+            replaced(torch.cuda, "is_bf16_supported", lambda *args, **kwargs: True),
         ):
             try:
                 yield

@@ -12,6 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from sweep.errors import SweepError
 from sweep.machine import host
+from sweep.replacing import replaced
 from sweep.runner.devices.base import Device
 
 _DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
@@ -66,7 +67,7 @@ def conditions(
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(threads)
         _set_tf32(stack, tf32)
-        _set(stack, torch.backends.cudnn, "benchmark", cudnn_benchmark)
+        stack.enter_context(replaced(torch.backends.cudnn, "benchmark", cudnn_benchmark))
         # An autocast that the caller has open must not turn an fp32 point into another.
         if torch.is_autocast_enabled(device.target.type):
             stack.enter_context(torch.autocast(device.target.type, enabled=False))
@@ -84,11 +85,6 @@ def conditions(
         yield Conditions(device, precision, autocast_for(device, precision), environment, notes)
 
 
-def _set(stack: ExitStack, owner: object, name: str, value: object) -> None:
-    stack.callback(setattr, owner, name, getattr(owner, name))
-    setattr(owner, name, value)
-
-
 def _set_tf32(stack: ExitStack, allowed: bool) -> None:
     backends: Any = torch.backends
     try:
@@ -96,7 +92,7 @@ def _set_tf32(stack: ExitStack, allowed: bool) -> None:
     except RuntimeError:
         # The caller has used torch's newer switches, and torch refuses a mix of the two.
         for owner in (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn):
-            _set(stack, owner, "fp32_precision", "tf32" if allowed else "ieee")
+            stack.enter_context(replaced(owner, "fp32_precision", "tf32" if allowed else "ieee"))
         return
     stack.callback(torch.set_float32_matmul_precision, level)
     stack.callback(setattr, backends.cudnn, "allow_tf32", cudnn)
