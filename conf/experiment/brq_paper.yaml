@@ -14,5 +14,5 @@ hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      model: brq,brq_hypermixing,brq_fastformer,brq_summarymixing,brq_mamba
+      model: brq,brq_hypermixing,brq_fastformer,brq_summarymixing_paper,brq_mamba
       seq_len: range(10,90,10)

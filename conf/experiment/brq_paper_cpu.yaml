@@ -12,5 +12,5 @@ hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      model: brq,brq_hypermixing,brq_fastformer,brq_summarymixing,brq_mamba
+      model: brq,brq_hypermixing,brq_fastformer,brq_summarymixing_paper,brq_mamba
       seq_len: 10,20,40,80

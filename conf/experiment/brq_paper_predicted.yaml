@@ -5,4 +5,4 @@ defaults: [brq_paper, _self_]
 hydra:
   sweeper:
     params:
-      model: brq,brq_hypermixing,brq_fastformer,brq_summarymixing,brq_mamba,brq_large,brq_hypermixing_large,brq_fastformer_large,brq_summarymixing_large,brq_mamba_large
+      model: brq,brq_hypermixing,brq_fastformer,brq_summarymixing_paper,brq_mamba,brq_large,brq_hypermixing_large,brq_fastformer_large,brq_summarymixing_paper_large,brq_mamba_large

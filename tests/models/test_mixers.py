@@ -14,6 +14,7 @@ from sweep.models import mamba
 from sweep.models.fastformer import Fastformer
 from sweep.models.hypermixing import LinearHyperMixing
 from sweep.models.mixing import Sinusoids
+from sweep.models.paper_summarymixing import PaperSummaryMixing
 from sweep.models.quantiser import RandomProjectionQuantiser
 from sweep.models.selective_scan import CHUNK, selective_scan
 from sweep.models.summarymixing import SummaryMixing
@@ -49,6 +50,14 @@ def test_summarymixing(x):
     layer = SummaryMixing(WIDTH, projection=6).double()
     summary = sum(layer.summary(frame) for frame in x) / FRAMES
     expected = [layer.combine(torch.cat([layer.local(frame), summary])) for frame in x]
+    assert_close(layer(x[None])[0], torch.stack(expected))
+
+
+def test_the_papers_summarymixing(x):
+    layer = PaperSummaryMixing(WIDTH, 6, 10).double()
+    summary = F.layer_norm(sum(layer.summary(frame) for frame in x) / FRAMES, [WIDTH])
+    local = [F.layer_norm(layer.local(frame), [6]) for frame in x]
+    expected = [layer.combine(torch.cat([each, summary])) for each in local]
     assert_close(layer(x[None])[0], torch.stack(expected))
 
 
@@ -106,10 +115,11 @@ def test_hypermixing_equals_speechbrains(x):
     [
         lambda: Fastformer(WIDTH, 2),
         lambda: SummaryMixing(WIDTH, 6),
+        lambda: PaperSummaryMixing(WIDTH, 6, 10),
         lambda: mamba.BiMamba(WIDTH),
         lambda: LinearHyperMixing(WIDTH, 16, num_heads=2),
     ],
-    ids=["fastformer", "summarymixing", "mamba", "hypermixing"],
+    ids=["fastformer", "summarymixing", "the paper's summarymixing", "mamba", "hypermixing"],
 )
 def test_padded_frames_change_no_real_frame(make, x):
     layer, real = make().double(), 40

@@ -12,7 +12,13 @@ CPU = torch.device("cpu")
 BUILT_IN = sorted(
     set(Composer().options("model")) - {"speechbrain", "torch", "hf", "layer", "keras"}
 )
-LINEAR = ["brq_hypermixing", "brq_fastformer", "brq_summarymixing", "brq_mamba"]
+LINEAR = [
+    "brq_hypermixing",
+    "brq_fastformer",
+    "brq_summarymixing",
+    "brq_summarymixing_paper",
+    "brq_mamba",
+]
 
 
 def small(model):
@@ -34,12 +40,17 @@ def test_brq_has_the_published_parameters():
     assert parameters("brq") == 94_029_024
 
 
+@pytest.mark.parametrize(("suffix", "millions"), [("", 94.6), ("_large", 313.4)])
+def test_the_papers_summarymixing_has_its_published_parameters(suffix, millions):
+    assert round(parameters(f"brq_summarymixing_paper{suffix}") / 1e6, 1) == millions
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("suffix", "target"), [("", 95e6), ("_large", 315e6)])
 def test_the_study_compares_models_of_one_size(suffix, target):
     counts = [parameters(name + suffix) for name in ("brq", *LINEAR, "brq_branchformer")]
     assert max(counts) / min(counts) < 1.03
-    assert counts == pytest.approx([target] * 6, rel=0.02)
+    assert counts == pytest.approx([target] * len(counts), rel=0.02)
 
 
 @pytest.mark.parametrize("model", BUILT_IN)
@@ -50,6 +61,7 @@ def test_every_model_trains_under_autocast(model):
     assert result.optimizer_state_bytes == pytest.approx(8 * result.parameters.trainable, rel=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [m for m in BUILT_IN if "large" not in m and "enformer" not in m])
 def test_declared_limits_can_be_reached_and_not_passed(model):
     declared = point(f"model={model}").model
