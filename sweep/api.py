@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from sweep.errors import SweepError
 from sweep.results.collection import Results
+from sweep.results.quantities import quantity_named
 from sweep.results.result import Result
 
 if TYPE_CHECKING:
@@ -42,7 +43,22 @@ def measure(
     Under "backward" and "train", `loss(output, labels)` is the loss, or else a generic one.
     The module is left with its weights, buffers, mode and gradients as they were.
     """
-    return _in_process(**locals())
+    return _in_process(
+        model,
+        inputs,
+        task=task,
+        precision=precision,
+        warmup=warmup,
+        repeats=repeats,
+        threads=threads,
+        tf32=tf32,
+        seed=seed,
+        layerdrop=layerdrop,
+        loss=loss,
+        labels=labels,
+        optimizer=optimizer,
+        optimizer_args=optimizer_args,
+    )
 
 
 def explain(model: "nn.Module", inputs: Any, **options: Any) -> "ExplanationView":
@@ -94,15 +110,13 @@ def predict(
     return _run(overrides, config_dir, predicted=True)
 
 
-def fit(curve: Sequence[Result], quantity: Literal["time", "memory"] = "time") -> "Fit":
-    """Constant + linear + quadratic cost along one of `Results.curves()`."""
+def fit(curve: Sequence[Result], quantity: str = "time") -> "Fit":
+    """Constant + linear + quadratic cost along one of `Results.curves()`: "time" or "memory"."""
     from sweep.analysis.growth.fits import fit_curve
 
-    if quantity not in ("time", "memory"):
-        raise SweepError(f"Cannot fit {quantity!r}. Use 'time' or 'memory'.")
     if len(Results(curve).curves()) > 1:
         raise SweepError("These results are of several curves. Fit each of results.curves().")
-    return fit_curve(curve, quantity)
+    return fit_curve(curve, quantity_named(quantity))
 
 
 def compare(

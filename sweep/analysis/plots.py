@@ -1,16 +1,16 @@
-"""The plot of a sweep: time and peak memory against x."""
+"""The plot of a sweep: each quantity against x."""
 
 import io
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from sweep.analysis.units import Unit, memory_unit, time_unit
+from sweep.analysis.units import fitting_unit
 from sweep.results.collection import Results
 from sweep.results.disk.files import write_atomically
+from sweep.results.quantities import MEMORY, TIME, Quantity, further_quantities
 from sweep.results.result import Result
-from sweep.results.stats import Stats
 
 _MARKERS = "os^Dv<>P"
 # Past this ratio between curves, a linear axis would flatten all but the largest.
@@ -35,18 +35,14 @@ def plot_curves(results: Results, path: Path) -> None:
     drawn = {name: curve for name, curve in curves.items() if any(r.status == "ok" for r in curve)}
     columns = 3 if max(map(len, drawn)) < 40 else 2
     rows = -(-len(drawn) // columns)
-    figure = import_matplotlib()(figsize=(10, 4 + 0.22 * rows), dpi=130, layout="constrained")
     predicted = measured[0].source == "predicted"
-    panels = figure.subplots(1, 1 if predicted else 2, squeeze=False)[0]
-    if not predicted:
-        _panel(panels[0], drawn, "time", "Time per step", time_unit)
-    _panel(
-        panels[-1],
-        drawn,
-        "memory",
-        "Predicted peak memory" if predicted else "Peak memory",
-        memory_unit,
-    )
+    shown = [MEMORY] if predicted else [TIME, MEMORY, *further_quantities(measured)]
+    size = (5 * max(2, len(shown)), 4 + 0.22 * rows)
+    figure = import_matplotlib()(figsize=size, dpi=130, layout="constrained")
+    panels = figure.subplots(1, len(shown), squeeze=False)[0]
+    for axes, quantity in zip(panels, shown, strict=True):
+        title = f"Predicted {quantity.title.lower()}" if predicted else quantity.title
+        _panel(axes, drawn, quantity, literal(title))
     for axes in panels:
         axes.set_xlabel(literal(x_label(measured)))
     labels = [literal(name + _gaps(curve)) for name, curve in drawn.items()]
@@ -61,15 +57,9 @@ def plot_curves(results: Results, path: Path) -> None:
     write_atomically(path, image.getvalue())
 
 
-def _panel(
-    axes: Any,
-    curves: dict[str, list[Result]],
-    quantity: str,
-    title: str,
-    choose_unit: Callable[[Iterable[float]], Unit],
-) -> None:
+def _panel(axes: Any, curves: dict[str, list[Result]], quantity: Quantity, title: str) -> None:
     points = [
-        [(r.curve.x_value, stats) for r in curve if r.curve and (stats := stats_of(r, quantity))]
+        [(r.curve.x_value, stats) for r in curve if r.curve and (stats := quantity.stats(r))]
         for curve in curves.values()
     ]
     means = [stats.mean for curve in points for _, stats in curve]
@@ -77,7 +67,7 @@ def _panel(
         axes.text(0.5, 0.5, f"{title} was not measured", ha="center", transform=axes.transAxes)
         axes.set_axis_off()
         return
-    name, size = choose_unit([max(means)])
+    name, size = fitting_unit([max(means)], quantity.units)
     for index, curve in enumerate(points):
         xs = [x for x, _ in curve]
         low, mean, high, std = (
@@ -99,18 +89,12 @@ def _panel(
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def stats_of(result: Result, quantity: str) -> Stats | None:
-    """What to draw for "time" or "memory". A prediction is one value, with no spread."""
-    if quantity == "time":
-        return result.time_s
-    predicted = result.predicted_peak_memory_bytes
-    return Stats.of([predicted]) if predicted else result.peak_memory_bytes
-
-
 def x_label(measured: list[Result]) -> str:
     x = measured[0].curve.x if measured[0].curve else ""
     units = " or ".join(dict.fromkeys(r.workload["unit"] for r in measured if "unit" in r.workload))
-    return f"Input length ({units})".removesuffix(" ()") if x == "seq_len" else x
+    if x != "seq_len":
+        return x
+    return f"Input length ({units})" if units else "Input length"
 
 
 def _conditions(measured: list[Result]) -> str:
@@ -127,9 +111,11 @@ def _conditions(measured: list[Result]) -> str:
 
 def _gaps(curve: list[Result]) -> str:
     gaps = [f"{r.status} at {r.curve.x_value:g}" for r in curve if r.curve and r.status != "ok"]
-    return f" ({', '.join(gaps[:2])}{', ...' * (len(gaps) > 2)})" if gaps else ""
+    shown = [*gaps[:2], "..."] if len(gaps) > 2 else gaps
+    return f" ({', '.join(shown)})" if gaps else ""
 
 
 def literal(text: str) -> str:
     """Matplotlib reads text between dollar signs as TeX, and hides a label that starts with _."""
-    return " " * text.startswith("_") + text.replace("$", r"\$")
+    escaped = text.replace("$", r"\$")
+    return f" {escaped}" if text.startswith("_") else escaped

@@ -1,20 +1,19 @@
 """Units for display. Stored values are always seconds and bytes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-Unit = tuple[str, float]
-"""A name, and its size in seconds or bytes."""
+from sweep.results.quantities import MEMORY, TIME, Unit
 
 
 def time_unit(seconds: Iterable[float]) -> Unit:
-    return _fitting(seconds, [("s", 1), ("ms", 1e-3), ("µs", 1e-6)])
+    return fitting_unit(seconds, TIME.units)
 
 
 def memory_unit(sizes: Iterable[float]) -> Unit:
-    return _fitting(sizes, [("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)])
+    return fitting_unit(sizes, MEMORY.units)
 
 
-def _fitting(values: Iterable[float], units: list[Unit]) -> Unit:
+def fitting_unit(values: Iterable[float], units: Sequence[Unit]) -> Unit:
     """The largest unit in which the smallest value still shows three digits or so."""
     smallest = min(values, default=1)
     return next((unit for unit in units if smallest >= unit[1]), units[-1])
@@ -41,9 +40,13 @@ def show_memory(size: float) -> str:
     return f"{show(size, unit)} {unit[0]}"
 
 
+def counted(number: int, noun: str) -> str:
+    return f"1 {noun}" if number == 1 else f"{number} {noun}s"
+
+
 def show_count(count: float | None) -> str:
     """As in 12.3 G. Nothing for None."""
     if count is None or count < 1000:
         return "" if count is None else f"{count:.0f}"
-    unit = _fitting([count], [(p, 1000.0**n) for n, p in reversed([*enumerate("kMGTP", 1)])])
+    unit = fitting_unit([count], [(p, 1000.0**n) for n, p in reversed([*enumerate("kMGTP", 1)])])
     return f"{show(count, unit)} {unit[0]}"

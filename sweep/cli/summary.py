@@ -10,9 +10,19 @@ from rich.text import Text
 
 from sweep.analysis.compare.privacy import privacy_factors
 from sweep.analysis.growth.words import scaling_lines
-from sweep.analysis.units import memory_unit, show, show_count, show_memory, show_time, time_unit
+from sweep.analysis.units import (
+    counted,
+    fitting_unit,
+    memory_unit,
+    show,
+    show_count,
+    show_memory,
+    show_time,
+    time_unit,
+)
 from sweep.config.grid import Grid
 from sweep.results.collection import Results
+from sweep.results.quantities import further_quantities
 from sweep.results.result import Place, Result
 
 _STATISTICS = ("mean", "std", "median", "min", "max")
@@ -50,9 +60,10 @@ def point_name(place: Place | None) -> str:
     return f"{place.name} {place.x}={place.x_value}" if place else ""
 
 
-def cause(reason: str) -> str:
-    """A reason without the sizes that differ from one point to the next."""
-    return re.sub(r"(?<!signal )(?<!code )\b\d[\d.,]*", "#", reason)
+def failure_kind(result: Result) -> str:
+    """Equal for failures that differ only in the sizes that they quote."""
+    reason = result.reason or ""
+    return reason if result.cause in ("signal", "exit") else re.sub(r"\b\d[\d.,]*", "#", reason)
 
 
 def stages(plan: dict[str, Any]) -> str:
@@ -73,7 +84,7 @@ def _conditions(results: Results) -> str:
             )
         elif "device" in setting:
             why = f" (auto: {setting['precision_reason']})" if "precision_reason" in setting else ""
-            threads = f"{setting['threads']} thread{'s' * (setting['threads'] > 1)}"
+            threads = counted(setting["threads"], "thread")
             lines.append(
                 f"{setting['device']}: {setting['device_name']}, {threads}, "
                 f"{setting['precision']}{why}"
@@ -102,6 +113,10 @@ def _main_table(results: Results, x: str) -> Table:
     memory = memory_unit(peak.max for peak in peaks)
     # Peaks are usually the same to the byte, and then one column says it all.
     peak_columns = ("mean", "std", "min", "max") if any(p.min < p.max for p in peaks) else ("max",)
+    further = {
+        quantity: fitting_unit(filter(None, map(quantity.value, results)), quantity.units)
+        for quantity in further_quantities(results)
+    }
     rows = [
         [
             *_place(result),
@@ -109,12 +124,14 @@ def _main_table(results: Results, x: str) -> Table:
             *(show(getattr(result.time_s, name, None), time) for name in _STATISTICS),
             str(result.time_s.n) if result.time_s else "",
             *(show(getattr(result.peak_memory_bytes, name, None), memory) for name in peak_columns),
+            *(show(quantity.value(result), unit) for quantity, unit in further.items()),
         ]
         for result in results
     ]
     times = [f"time ({time[0]})\nmean", *_STATISTICS[1:], "n"]
     memories = [f"peak ({memory[0]})\n{peak_columns[0]}", *peak_columns[1:]]
-    return _table(["curve"], [x, "status", *times, *memories], rows)
+    others = [f"{q.name} ({unit[0]})\n{q.centre}" for q, unit in further.items()]
+    return _table(["curve"], [x, "status", *times, *memories, *others], rows)
 
 
 def _prediction_table(results: Results, x: str) -> Table:
@@ -134,12 +151,13 @@ def _prediction_table(results: Results, x: str) -> Table:
             show(result.peak_bytes, unit),
             *(show(split.get(name), unit) for name in names),
             show_count(result.flops),
-            *[_fits(result.peak_bytes, limit)] * any(limits),
+            *([_fits(result.peak_bytes, limit)] if any(limits) else []),
         ]
         for result, split, limit in zip(results, splits, limits, strict=True)
     ]
     titles = [f"predicted peak\n({unit[0]})", *(_PART_NAMES.get(name, name) for name in names)]
-    return _table(["curve"], [x, "status", *titles, "FLOPs", *["fits"] * any(limits)], rows)
+    titles += ["FLOPs", "fits"] if any(limits) else ["FLOPs"]
+    return _table(["curve"], [x, "status", *titles], rows)
 
 
 def _fits(peak: float | None, limit: int | None) -> str:
@@ -153,7 +171,8 @@ def _parts_table(results: Results, x: str) -> Table:
     time = time_unit(r.time_s.mean for r in measured if r.time_s)
     phases = list(dict.fromkeys(name for r in measured for name in r.time_parts_s or {}))
     splits = [result.memory_parts_bytes or {} for result in measured]
-    names = [name for name in max(splits, key=len) if any(split.get(name) for split in splits)]
+    every = dict.fromkeys(name for split in splits for name in split)
+    names = [name for name in every if any(split.get(name) for split in splits)]
     mib = ("MiB", 2**20)
     rows = [
         [
@@ -185,9 +204,10 @@ def _rank_table(results: Results, x: str) -> Table:
 def _sample_tables(results: Results) -> Iterator[str | Table]:
     for result in results:
         if result.time_s:
-            paired = result.memory_method == "separate_passes"
-            note = " Each peak is the largest of the memory passes, which are not timed." * paired
-            yield f"Each step of {point_name(result.curve)}.{note}"
+            title = f"Each step of {point_name(result.curve)}."
+            if result.memory_method == "separate_passes":
+                title += " Each peak is the largest of the memory passes, which are not timed."
+            yield title
             peaks = [show_memory(peak) for peak in result.paired_peaks()] or [""] * result.time_s.n
             pairs = zip(result.time_s.samples, peaks, strict=True)
             rows = [[str(n), show_time(time), peak] for n, (time, peak) in enumerate(pairs, 1)]
@@ -204,12 +224,9 @@ def _privacy_table(results: Results) -> Table | None:
     rows: dict[tuple[str, ...], dict[str, list[str]]] = {}
     for factor in factors:
         mode = factor.result.config["task"]["privacy"]
-        name, x_value = _place(factor.result)
-        key = (
-            name.replace(f" task.privacy={mode}", ""),
-            factor.baseline.config["model"]["label"],
-            x_value,
-        )
+        place, against = factor.result.curve, factor.baseline.config["model"]["label"]
+        assert place
+        key = (place.name_without("task.privacy"), against, str(place.x_value))
         memory = f"{factor.memory:.2f}×" if factor.memory else ""
         rows.setdefault(key, {})[mode] = [f"{factor.time:.2f}×", memory]
     x = results[0].curve.x if results[0].curve else ""
@@ -237,7 +254,7 @@ def _remarks(results: Results) -> str:
             for remark in read(result):
                 # A noisy machine would otherwise give a line a point, alike but for a figure.
                 kind = re.sub(r"[\d.]+%", "", remark) if title == "Warning" else remark
-                kind = cause(remark) if title == "No figures" else kind
+                kind = failure_kind(result) if title == "No figures" else kind
                 about.setdefault(kind, []).append((point_name(result.curve), remark))
         for (name, remark), *others in about.values():
             same = all(other == remark for _, other in others)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shlex
+import shutil
 import sys
 from pathlib import Path
 from typing import Any, TextIO
@@ -85,7 +86,7 @@ class Terminal(Listener):
             figures += [show_memory(result.peak_bytes)] if result.peak_bytes else []
             self._say(f"{title}: {', '.join(figures)}")
             return
-        cause = summary.cause(result.reason or "")
+        cause = summary.failure_kind(result)
         detail = "For the same reason as above." if cause in self._causes else result.reason
         self._causes.add(cause)
         if result.failed and (folder / "worker.log").exists():
@@ -119,7 +120,7 @@ class Terminal(Listener):
                 for a in self._grid.arguments
                 if a.lstrip("+").startswith(("output_dir=", "tracking."))
             ]
-            command = shlex.join(["python", "-m", "sweep", "ui", *redact(own)])
+            command = shlex.join([_python(), "-m", "sweep", "ui", *redact(own)])
             out.print(Text(f"MLflow:  {command}"), soft_wrap=True)
 
     def _unfinished(self, results: Results) -> int:
@@ -136,6 +137,12 @@ class Terminal(Listener):
     def _say(self, text: str, style: str = "") -> None:
         with contextlib.suppress(OSError):  # A terminal that has gone must not stop the sweep.
             self._log.print(Text(text, style), soft_wrap=True)
+
+
+def _python() -> str:
+    """This interpreter, as the user can type it. After `bin/sweep`, it is not on their PATH."""
+    ours, found = Path(os.path.abspath(sys.executable)), shutil.which("python")
+    return "python" if found and Path(found).parent == ours.parent else near(ours)
 
 
 def _console(stream: TextIO) -> Console:

@@ -3,9 +3,9 @@
 Hydra's compose API would do, but it keeps global state, which a caller's own Hydra app needs.
 """
 
+import contextlib
 import copy
 import os
-import re
 import warnings
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -16,10 +16,10 @@ import yaml
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path
 from hydra.core.utils import setup_globals
-from hydra.errors import HydraException
+from hydra.errors import ConfigCompositionException, HydraException, MissingConfigException
 from hydra.types import RunMode
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from sweep.config.overrides import Axis
 from sweep.config.paths import CONF_DIR
@@ -88,19 +88,16 @@ class Composer:
 
     def _compose(self, overrides: list[str]) -> Composition:
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                config = self.loader.load_configuration("config", overrides, RunMode.RUN)
+            config = self._load(overrides)
         except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, OSError) as e:
-            if "Could not override 'data'" in str(e):  # a model of the user's that picks no data
-                return self._compose([f"+{o}" if o.startswith("data=") else o for o in overrides])
+            if isinstance(e, MissingConfigException) and str(e.missing_cfg_file).startswith(
+                "hydra/"
+            ):
+                _need_extra(str(e.missing_cfg_file).rpartition("/")[2])
             cause = e.__cause__ if e.__cause__ and not str(e) else e
             said = one_line(cause).partition(" Config search")[0].rstrip(".")
-            if missing := re.search(r"(?:find|load) 'hydra/\w+/(\w+)'", said):
-                _need_extra(missing[1])
-            what = "override" if "hydra." in said else "YAML file"
             raise SweepError(
-                f"Cannot compose {' '.join(overrides)}: {said}. Correct that {what}."
+                f"Cannot compose {' '.join(overrides)}: {said}. Correct that override or YAML file."
             ) from None
         hydra = config.hydra
         values: Any = OmegaConf.to_container(
@@ -114,6 +111,18 @@ class Composer:
             launcher=_plugin(hydra.launcher),
             sweeper=_plugin(hydra.sweeper),
         )
+
+    def _load(self, overrides: list[str]) -> DictConfig:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            try:
+                return self.loader.load_configuration("config", overrides, RunMode.RUN)
+            except ConfigCompositionException:
+                # A model of the user's may pick no data, and then there is none to override.
+                added = [f"+{each}" if each.startswith("data=") else each for each in overrides]
+                with contextlib.suppress(ConfigCompositionException):
+                    return self.loader.load_configuration("config", added, RunMode.RUN)
+                raise
 
 
 def _plugin(node: Any) -> Any:
@@ -141,7 +150,7 @@ def resolved(values: dict[str, Any]) -> dict[str, Any]:
         )
     except OmegaConfBaseException as error:
         key, cause = error.full_key, str(error).splitlines()[0]
-        if "Missing mandatory value" in cause:
+        if isinstance(error, MissingMandatoryValue):
             raise SweepError(f"{key} is not set. Add {key}=... to the command.") from None
         raise SweepError(f"Cannot resolve {key}: {cause}. Correct its ${{...}}.") from None
     return plain

@@ -13,22 +13,15 @@ from typing import Any
 from sweep.config.composer import GROUPS, Composer, Composition, resolved
 from sweep.config.identity import identity
 from sweep.config.overrides import Axis, parse_axis
+from sweep.config.schema.model import LOADERS, Model
 from sweep.config.schema.point import Control, Point
 from sweep.config.validation import validated
 from sweep.errors import SweepError, suggest
 from sweep.results.disk.folder import digest
 from sweep.results.redact import redact
-from sweep.results.result import Source, flatten
+from sweep.results.result import Place, Source, flatten
 
 _ONE_PER_SWEEP = (*Control.model_fields, "experiment", "rounds", "hydra")
-# A model that is only a loader is named after the value of this key.
-_NAMED_BY = {
-    "speechbrain": "recipe",
-    "torch": "_target_",
-    "hf": "name",
-    "layer": "layer",
-    "keras": "path",
-}
 
 
 @dataclass(frozen=True)
@@ -48,10 +41,10 @@ class Entry:
         rest = {k: v for k, v in settings.items() if k != x and not _is_control(k)}
         return digest(x, source, redact(rest))
 
-    def name(self, hidden: set[str]) -> str:
-        """The model's label, then its value of each swept key that is not hidden."""
-        apart = (f"{key}={value}" for key, value in self.swept.items() if key not in hidden)
-        return str(redact(" ".join([self.point.model.label, *apart])))
+    def shown(self, hidden: set[str]) -> dict[str, str]:
+        """Its value of each swept key that is not hidden, as its curve's name has them."""
+        said = {key: redact(f"{key}={v}") for key, v in self.swept.items() if key not in hidden}
+        return {key: text.removeprefix(f"{key}=") for key, text in said.items()}
 
 
 @dataclass(frozen=True)
@@ -97,20 +90,36 @@ class Grid:
         for entry in self.entries:
             rest = {key: value for key, value in entry.swept.items() if key != along}
             groups.setdefault(repr(rest), []).append(entry)
-        # A key that the label is made from need not be shown too, unless labels repeat.
-        labels = {entry.point.model.label for entry in self.entries}
-        hidden = {along, "model"} | {
-            key
-            for key in (f"model.{source}" for source in _NAMED_BY.values())
-            if len({entry.value(key) for entry in self.entries}) == len(labels)
-        }
+        hidden = self._hidden()
         curves: dict[str, list[Entry]] = {}
         for group in groups.values():
-            name = group[0].name(hidden) + " (predicted)" * (self.source == "predicted")
+            words = [redact(group[0].point.model.label)]
+            words += [f"{key}={value}" for key, value in group[0].shown(hidden).items()]
+            name = " ".join([*words, "(predicted)"] if self.source == "predicted" else words)
             names = itertools.chain([name], (f"{name} ({n})" for n in itertools.count(2)))
             unique = next(name for name in names if name not in curves)
             curves[unique] = sorted(group, key=lambda entry: entry.value(along) or 0)
         return curves
+
+    def places(self) -> list[list[tuple[Place, Entry]]]:
+        """For each curve, its points and where each lies."""
+        hidden, indices = self._hidden(), itertools.count()
+        return [
+            [
+                (Place(name, self.x, e.value(self.x), next(indices), swept=e.shown(hidden)), e)
+                for e in entries
+            ]
+            for name, entries in self.curves().items()
+        ]
+
+    def _hidden(self) -> set[str]:
+        """A key that the label is made from need not be shown too, unless labels repeat."""
+        labels = {entry.point.model.label for entry in self.entries}
+        return {self.x, "model"} | {
+            key
+            for key in (f"model.{kind.named_by}" for kind in LOADERS.values() if kind.named_by)
+            if len({entry.value(key) for entry in self.entries}) == len(labels)
+        }
 
 
 def build_grid(
@@ -121,7 +130,9 @@ def build_grid(
     swept_keys = [axis.key for axis in axes if len(axis.values) > 1]
     deleted = {axis.key for axis in axes if axis.delete}
     corner = {axis.key: axis.values[0] for axis in axes}
-    flags = ["-m"] * multirun + (["--config-dir", str(config_dir)] if config_dir else [])
+    flags = ["-m"] if multirun else []
+    if config_dir:
+        flags += ["--config-dir", str(config_dir)]
 
     def entry(typed: dict[str, Any]) -> Entry:
         point = _point(typed, deleted, composer)
@@ -206,18 +217,10 @@ def _point(typed: dict[str, Any], deleted: set[str], composer: Composer) -> Poin
     values = resolved(values)
     model, choice = values["model"], composition.model_choice
     if not model.get("label"):
-        source = _NAMED_BY.get(choice, "label")
-        model["label"] = _short_name(source, model.get(source) or choice)
+        kind = LOADERS.get(choice, Model)
+        source = model.get(kind.named_by)
+        model["label"] = kind.short_name(str(source)) if source else Path(choice).name
     return validated(Point, values)
-
-
-def _short_name(key: str, value: object) -> str:
-    text = str(value)
-    if key == "_target_":
-        return re.split(r"[.:]", text)[-1]
-    if key in ("recipe", "path"):
-        return Path(text).stem
-    return text.lower() if key == "layer" else Path(text).name or text
 
 
 def _assign(values: dict[str, Any], key: str, value: Any, delete: bool) -> None:

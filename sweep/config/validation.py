@@ -6,6 +6,7 @@ from typing import Any, TypeVar, get_args, get_origin
 from pydantic import ValidationError
 
 from sweep.config.schema.base import Section
+from sweep.config.schema.task import Task, task_class
 from sweep.errors import SweepError, suggest
 
 SectionT = TypeVar("SectionT", bound=Section)
@@ -67,6 +68,8 @@ def _locate(
         owner = choices[0] if choices else owner
         field = owner.model_fields.get(part) if choices else None
         choices = _sections(field.annotation) if field else []
+        if choices == [Task] and isinstance(values, dict):
+            choices = [task_class(values)]
     return path, owner
 
 

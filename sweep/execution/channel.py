@@ -1,9 +1,8 @@
-"""Lines of JSON between two processes."""
+"""Messages between two processes, over a pair of pipes."""
 
-import json
-from typing import IO, Any
+from typing import IO
 
-Message = dict[str, Any]
+from sweep.execution.messages import Message, decode
 
 
 class Channel:
@@ -11,18 +10,10 @@ class Channel:
         self.reader = reader
         self.writer = writer
 
-    def send(self, kind: str, **content: Any) -> None:
-        # The first newline ends any line that a killed worker left half written.
-        self.writer.write(f"\n{json.dumps({'kind': kind, **content})}\n".encode())
+    def send(self, message: Message) -> None:
+        self.writer.write(message.encode())
         self.writer.flush()
 
     def receive(self) -> Message | None:
         """The next whole message, or None once the other side has gone."""
-        for line in self.reader:
-            try:
-                message = json.loads(line)
-            except ValueError:
-                continue
-            if isinstance(message, dict) and "kind" in message:
-                return message
-        return None
+        return next(filter(None, map(decode, self.reader)), None)

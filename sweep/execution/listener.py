@@ -37,3 +37,22 @@ class Listener:
 
     def ended(self, results: Results, tracked: Store | None) -> None:
         """The sweep is over, or was interrupted. `tracked` is where MLflow has all of it."""
+
+
+class Relay(Listener):
+    """Passes on what a job says while it runs."""
+
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+
+    def notice(self, message: str) -> None:
+        self._listener.notice(message)
+
+    def remark(self, message: str) -> None:
+        self._listener.remark(message)
+
+    def started(self, place: Place) -> None:
+        self._listener.started(place)
+
+    def progress(self, stage: str, number: int, total: int | None) -> None:
+        self._listener.progress(stage, number, total)

@@ -12,6 +12,7 @@ from sweep.config.schema.model import Model
 from sweep.config.schema.point import Settings
 from sweep.errors import SweepError, one_line
 from sweep.measuring.model import measure_model, set_up
+from sweep.measuring.passes import Explain
 from sweep.results.explanation import Explanation
 from sweep.results.provenance import provenance
 from sweep.results.result import Result
@@ -19,7 +20,9 @@ from sweep.runner.devices import open_device
 from sweep.runner.memory.oom import is_out_of_memory
 from sweep.runner.tensors import size_of, tensors_in
 from sweep.workloads.batch import Batch
-from sweep.workloads.loaders.in_hand import Loss, in_hand
+from sweep.workloads.loaders.in_hand import in_hand
+from sweep.workloads.model import Loss
+from sweep.workloads.tasks.setup import Setup
 
 
 def measure_module(
@@ -54,18 +57,14 @@ def measure_module(
         foreign = max(0, device.counter.allocated() - own) if device.counter else 0
         try:
             result = measure_model(
-                model,
-                config,
-                fresh_batch,
-                settings,
-                entered,
+                Setup(model, config, fresh_batch, settings, entered),
                 foreign_bytes=foreign,
-                explained=explained,
+                further=[Explain(explained)] if explained else [],
             )
         except Exception as error:
             if not is_out_of_memory(error):
                 raise
-            result = Result(status="oom", reason=one_line(error))
+            result = Result(status="oom", cause="allocation", reason=one_line(error))
     return replace(
         result,
         workload=model.describe() | {"inputs": given.shapes()},

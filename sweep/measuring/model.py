@@ -1,104 +1,78 @@
 """Measures a loaded model under given settings. A worker and `sweep.measure` share this."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import fields, replace
-from typing import Any
+from dataclasses import replace
 
 import torch
 
 from sweep.config.schema.model import Model
 from sweep.config.schema.point import Settings
-from sweep.results.explanation import Explanation
+from sweep.measuring.passes import FurtherPass, check_attention
 from sweep.results.result import Result
 from sweep.runner.conditions import Conditions, conditions
 from sweep.runner.devices.base import Device
-from sweep.runner.internals.profiler import tracing
-from sweep.runner.loop import Plan, Progress, Readings, take_readings
+from sweep.runner.loop import Plan, Progress, collector_paused, take_readings
+from sweep.runner.memory.meters import allocator_meter
 from sweep.runner.summary import summarize
 from sweep.workloads.assembly import assemble
-from sweep.workloads.batch import Batch
-from sweep.workloads.model import LoadedModel
-from sweep.workloads.tasks.forward import ForwardTask
+from sweep.workloads.tasks.setup import Setup
 from sweep.workloads.transforms.layerdrop import without_layerdrop
 
 
 @contextmanager
 def set_up(device: Device, settings: Settings) -> Iterator[Conditions]:
-    knobs = settings.hardware.model_dump(exclude={"device", "compile", "memory_limit", "devices"})
+    hardware = settings.hardware
     with (
-        conditions(device, **knobs) as entered,
+        conditions(
+            device,
+            precision=hardware.precision,
+            threads=hardware.threads,
+            tf32=hardware.tf32,
+            cudnn_benchmark=hardware.cudnn_benchmark,
+            attention=hardware.attention,
+        ) as entered,
         torch.inference_mode(False),
-        torch.set_grad_enabled(settings.task.name != "inference"),
+        torch.set_grad_enabled(settings.task.training),
     ):
         yield entered
 
 
 def measure_model(
-    model: LoadedModel,
-    config: Model,
-    make_batch: Callable[[], Batch],
-    settings: Settings,
-    entered: Conditions,
+    setup: Setup,
     *,
-    batch_size: int = 1,
     foreign_bytes: int = 0,
     progress: Progress | None = None,
     memory_limit: int | None = None,
-    explained: Callable[[Explanation], None] | None = None,
+    further: Sequence[FurtherPass] = (),
 ) -> Result:
     """Call this inside `set_up`. `memory_limit` is one that the device does not hold itself."""
-    keys = {field.name for field in fields(Plan)} & Settings.model_fields.keys()
+    model, settings, device = setup.model, setup.settings, setup.conditions.device
     plan = Plan(
-        **{key: getattr(settings, key) for key in keys},
+        warmup=settings.warmup,
+        repeats=settings.repeats,
+        repeats_tolerance=settings.repeats_tolerance,
+        repeats_budget_s=settings.repeats_budget_s,
+        steps_per_sample=settings.steps_per_sample,
         memory_limit=memory_limit,
         guard=not settings.hardware.compile,
     )
+    meter = allocator_meter(device, settings.memory_passes, settings.include_prepare, foreign_bytes)
     with ExitStack() as stack:
-        if not _wants_layerdrop(config):
+        if not _wants_layerdrop(setup.config):
             rate = stack.enter_context(without_layerdrop(model.module))
-            if rate and settings.task.name != "inference":
+            if rate and settings.task.training:
                 model.notes.append(
                     f"Layer-drop ({rate:g}) is off, so that every pass does the same work. "
                     "Set model.layerdrop to keep it."
                 )
-        workload = assemble(model, config, make_batch, settings, entered, batch_size)
-        found: dict[str, Any] = {}
-
-        def explain(readings: Readings) -> None:
-            if explained is None:
-                return
-            if (
-                workload.compiled
-                or settings.hardware.devices > 1
-                or settings.task.privacy == "functorch"
-            ):
-                model.notes.append(
-                    "explain has no effect with hardware.compile, hardware.devices or functorch."
-                )
-                return
-            from sweep.profiling.layers import Explainer  # slow, and few sweeps need it
-
-            if progress:
-                progress("explaining", 1, None)
-            explainer = Explainer(workload, entered.device, plan.include_prepare)
-            explanation = explainer.explain(summarize(readings, plan, foreign_bytes))
-            found["flops"] = explanation.total_flops
-            found["static_estimate_bytes"] = explanation.static_estimate_bytes
-            explained(explanation)
-
-        readings = take_readings(workload, entered.device, plan, progress, explain)
-        found |= workload.sizes()
-        result = replace(summarize(readings, plan, foreign_bytes), **found)
-        warnings = entered.warnings + result.warnings
-        if workload.compiled:
-            result = replace(result, compile_s=workload.compiled.seconds())
-            model.facts["compiled_graphs"] = workload.compiled.graphs()
-        if settings.hardware.attention != "auto" and not _calls_attention(workload, entered.device):
-            warnings.append(
-                f"hardware.attention={settings.hardware.attention} had no effect: "
-                "this model never called scaled_dot_product_attention."
-            )
+        workload = assemble(setup)
+        stack.enter_context(collector_paused())
+        readings = take_readings(workload, device, meter, plan, progress)
+        result = summarize(readings, workload, device, meter, plan)
+        for make_pass in (*further, check_attention):
+            result = make_pass(setup, workload, result)
+    warnings = setup.conditions.warnings + result.warnings
     return replace(result, warnings=warnings, parameters=model.count_parameters())
 
 
@@ -107,10 +81,3 @@ def _wants_layerdrop(config: Model) -> bool:
     given = config.plain()
     typed = {**given.get("overrides", {}), **given.get("args", {})}
     return config.layerdrop or "layerdrop" in repr(typed).replace("_", "")
-
-
-def _calls_attention(workload: ForwardTask, device: Device) -> bool:
-    batch = workload.prepare()
-    with tracing(device.target, operators=True) as events:
-        workload.step(batch, lambda phase: None)
-    return any(isinstance(event, str) and "scaled_dot_product" in event for event in events)

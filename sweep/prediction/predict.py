@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -17,14 +18,14 @@ from sweep.results.result import Result
 from sweep.runner.conditions import Conditions, autocast_for
 from sweep.runner.internals.dispatch import StorageWatch, storage_key
 from sweep.runner.memory.ledger import Ledger, Peak
+from sweep.runner.memory.traced import BEFORE_THE_STEP
 from sweep.runner.tensors import dense_pieces
-from sweep.runner.workload import held_by
+from sweep.runner.workload import Phase, Workload
 from sweep.workloads.assembly import assemble
 from sweep.workloads.feed import Feed
 from sweep.workloads.loaders import load_model
 from sweep.workloads.loaders.unfilled import NoRandomFill
-from sweep.workloads.tasks.backward import BackwardTask
-from sweep.workloads.tasks.forward import ForwardTask
+from sweep.workloads.tasks.setup import Setup
 from sweep.workloads.transforms.layerdrop import without_layerdrop
 
 _SCRATCH = -1
@@ -47,19 +48,16 @@ def predict(point: Point) -> Result:
         target.place(model.module, model.untimed)
         feed, backward = Feed(point, model), Backward()
         stack.enter_context(without_layerdrop(model.module))
-        stack.enter_context(torch.set_grad_enabled(point.task.name != "inference"))
+        stack.enter_context(torch.set_grad_enabled(point.task.training))
         stack.enter_context(backward.saving())
         # As fp32, so that there is no gradient scaler. It holds nothing, and it reads values.
         conditions = Conditions(target, "fp32", autocast_for(target, target.precision), {}, [])
+        make_batch = partial(feed.batch, target.target)
+        settings = target.adjust(point)
         workload = assemble(
-            model,
-            point.model,
-            lambda: feed.batch(target.target),
-            target.adjust(point),
-            conditions,
-            point.batch_size,
+            Setup(model, point.model, make_batch, settings, conditions, point.batch_size)
         )
-        if isinstance(workload, BackwardTask):
+        if workload.run_backward:
             workload.run_backward = backward
         flops: list[int] = []
         peak, inputs, kernels = _trace(workload, target, point.include_prepare, flops.append)
@@ -84,7 +82,7 @@ def _check(point: Point) -> None:
         "hardware.compile": point.hardware.compile,
         "hardware.devices": point.hardware.devices > 1,
         "task.privacy": point.task.privacy != "none",
-        "model=keras": point.model.loader == "keras",
+        f"model={point.model.loader}": not point.model.traceable,
     }
     for key in filter(unknowable.get, unknowable):
         raise UnsupportedError(f"A trace cannot follow {key}. Leave it out, or measure the point.")
@@ -114,13 +112,13 @@ class _Watch(StorageWatch):
 
 
 def _trace(
-    workload: ForwardTask, target: Target, include_prepare: bool, counted: Callable[[int], None]
+    workload: Workload, target: Target, include_prepare: bool, counted: Callable[[int], None]
 ) -> tuple[Peak, list[str], list[str]]:
     """The step's peak, its inputs' shapes and its attention kernels."""
     ledger = Ledger()
     watch = _Watch(target, ledger)
 
-    def mark(phase: str) -> None:
+    def end(phase: Phase) -> None:
         parts = {
             storage_key(tensor.untyped_storage()): part
             for part, tensors in reversed(workload.holdings(batch).items())
@@ -129,14 +127,14 @@ def _trace(
         ledger.end_phase(phase, parts)
 
     batch = None if include_prepare else workload.prepare()
-    watch.adopt(held_by(workload, batch))
+    watch.adopt(workload.held(batch))
     with watch:
         batch = batch or workload.prepare()
-        mark("prepare")
+        end(BEFORE_THE_STEP)
         with FlopCounter(counted):
-            output = workload.step(batch, mark)
-    mark("forward")
+            output = workload.step(batch, lambda name: end(workload.phase(name)))
+    end(Phase())
     del output
     # This was a first step, which makes the optimiser's state. Any later one starts with it.
     ledger.backdate("optimizer")
-    return ledger.peak(), batch.shapes(), list(watch.attention_kernels)
+    return ledger.peak(workload.parts), batch.shapes(), list(watch.attention_kernels)

@@ -38,7 +38,7 @@ def scratch_bytes(name: str, args: tuple[Any, ...], output: Any) -> int:
 def _convolution(output: Tensor, image: Tensor, weight: Tensor, bias: Any, *geometry: Any) -> int:
     backend = _backend(image, weight, list(geometry))
     if backend == "Mkldnn" and _is_repacked(image):
-        made_contiguous = image.nbytes * (not image.is_contiguous())
+        made_contiguous = 0 if image.is_contiguous() else image.nbytes
         return made_contiguous + max(image.nbytes + weight.nbytes, output.nbytes)
     if backend == "Slow2d" and weight.shape[2:].numel() > 1:  # unrolled into a matrix
         return output.nbytes // output.shape[1] * weight.shape[1:].numel()

@@ -10,9 +10,10 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
 from sweep.profiling.tree import Tree
+from sweep.replacing import replaced
 from sweep.runner.internals.autograd import next_node_number, node_number, nodes_behind
 from sweep.runner.tensors import tensors_in
-from sweep.workloads.tasks.backward import BackwardTask
+from sweep.runner.workload import Workload
 
 
 class Attribution:
@@ -40,14 +41,14 @@ class Attribution:
         """Autograd numbers its nodes in order. From each of `_firsts` on, this layer made them."""
 
     @contextmanager
-    def watching(self, workload: object = None) -> Iterator[None]:
+    def watching(self, workload: Workload | None = None) -> Iterator[None]:
         with ExitStack() as stack:
             # Global hooks, since a hook on the module itself turns off a Transformer's fused path.
             stack.enter_context(register_module_forward_pre_hook(self._enter))
             stack.enter_context(register_module_forward_hook(self._exit, always_call=True))
-            if isinstance(workload, BackwardTask):
-                stack.callback(setattr, workload, "run_backward", workload.run_backward)
-                workload.run_backward = partial(self._backward, workload.run_backward)
+            if workload and workload.run_backward:
+                watched = partial(self._backward, workload.run_backward)
+                stack.enter_context(replaced(workload, "run_backward", watched))
             yield
 
     def _enter(self, module: nn.Module, args: Any) -> None:
@@ -97,5 +98,4 @@ def shapes_of(output: Any) -> list[str]:
 
 
 def bytes_of(output: Any) -> int:
-
     return sum(tensor.numel() * tensor.element_size() for tensor in tensors_in(output))

@@ -21,9 +21,8 @@ from sweep.runner.internals.dispatch import StorageWatch, storage_key
 from sweep.runner.memory.recording import Recording
 from sweep.runner.memory.traced import metered_pass
 from sweep.runner.tensors import dense_pieces, size_of, storages
-from sweep.runner.workload import held_by
-from sweep.workloads.tasks.backward import BackwardTask
-from sweep.workloads.tasks.forward import ForwardTask
+from sweep.runner.workload import Workload
+from sweep.workloads.model import LoadedModel
 
 _TIMED_PASSES = 3
 _REST = {
@@ -45,12 +44,14 @@ class _Saved:
 class Explainer:
     """For a workload that is warm."""
 
-    def __init__(self, workload: ForwardTask, device: Device, include_prepare: bool) -> None:
+    def __init__(
+        self, model: LoadedModel, workload: Workload, device: Device, include_prepare: bool
+    ) -> None:
         self._workload = workload
         self._device = device
         self._include_prepare = include_prepare
-        self._tree = Tree(workload.model)
-        trains = isinstance(workload, BackwardTask)
+        self._tree = Tree(model)
+        trains = workload.run_backward is not None
         self._outside = Layer((), "loss and optimiser", calls=int(trains))
         self._output_bytes = 0
 
@@ -86,7 +87,8 @@ class Explainer:
             layer = self._tree.layers[index]
             layer.calls += 1
             layer.output_shapes = layer.output_shapes or shapes_of(output)
-            self._output_bytes += bytes_of(output) * is_leaf
+            if is_leaf:
+                self._output_bytes += bytes_of(output)
 
         def pack(tensor: Tensor) -> _Saved:
             saved = _Saved(tensor.detach(), attribution.running)
@@ -105,7 +107,7 @@ class Explainer:
         batch = self._workload.prepare()
         hooks = torch.autograd.graph.saved_tensors_hooks(pack, lambda saved: saved.tensor)
         results = StorageWatch(self._device.target, lambda key, size: None, lambda key: None)
-        results.adopt(held_by(self._workload, batch))
+        results.adopt(self._workload.held(batch))
         results.allocated = lambda key, size: self._add(
             attribution.running, "allocated_bytes", size
         )
@@ -113,7 +115,7 @@ class Explainer:
             output = self._workload.step(batch, mark)
         results.forget()
         mark("forward")
-        self._workload.incidents(output)
+        self._workload.settle(output)
         return counter.uncounted
 
     def _count_kept(self, graph: list[_Saved]) -> None:
@@ -149,7 +151,7 @@ class Explainer:
             for (index, start), (_, end) in pairwise(turns):
                 self._add(index, "time_s", device.seconds_between(start, end) / passes)
             turns.clear()
-            self._workload.incidents(output)
+            self._workload.settle(output)
             del batch, output
 
     def _meter(self, explanation: Explanation) -> None:
@@ -166,9 +168,9 @@ class Explainer:
         attribution = Attribution(self._tree, lambda i: recording.note(partial(hand_over, i)))
         gc.collect()
         with attribution.watching(self._workload):
-            peak, _ = metered_pass(
+            peak = metered_pass(
                 self._workload, self._device.target, self._include_prepare, recording, claim
-            )
+            ).peak
         self._start_at_zero("peak_bytes")
         rest: Counter[str] = Counter()
         for block in ledger.alive_at_peak():

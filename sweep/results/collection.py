@@ -1,7 +1,6 @@
 """Many results: as curves and as rows."""
 
 import json
-import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -42,7 +41,7 @@ class Results(list[Result]):
             if place and result.config.get("seq_len") and result.source == "measured":
                 name = place.name
                 if place.x != "seq_len":
-                    name = re.sub(r" seq_len=\S+", "", name) + f" {place.x}={place.x_value}"
+                    name = f"{place.name_without('seq_len')} {place.x}={place.x_value}"
                 curves.setdefault(name, []).append(result)
         return curves
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
+from sweep.results.quantities import quantities
 from sweep.results.result import Result
 from sweep.results.stats import Stats
 
@@ -17,41 +19,47 @@ def merge_ranks(results: dict[int, Result]) -> Result:
         rank, result = min(failures, key=lambda pair: pair[1].status != "oom")
         shared = result.status == "skipped"
         return replace(result, reason=result.reason if shared else f"Rank {rank}: {result.reason}")
-    chips = {result.environment["device_name"] for result in results.values()}
-    mixed = [f"The ranks ran on different hardware: {', '.join(sorted(chips))}."] * (len(chips) > 1)
+    warnings = _distinct(result.warnings for result in results.values())
+    if len(chips := {result.environment["device_name"] for result in results.values()}) > 1:
+        warnings.append(f"The ranks ran on different hardware: {', '.join(sorted(chips))}.")
     peaks = {str(n): int(peak) for n in sorted(results) if (peak := results[n].peak_bytes)}
-    return replace(
-        max(results.values(), key=lambda result: result.peak_bytes or 0),
-        rank_peak_memory_bytes=peaks or None,
-        warnings=_distinct(result.warnings for result in results.values()) + mixed,
-    )
+    fullest = max(results.values(), key=lambda result: result.peak_bytes or 0)
+    joined = {}
+    for quantity in quantities():
+        each = [stats.samples for r in results.values() if (stats := quantity.measured(r))]
+        if each and quantity.across_ranks:
+            joined[quantity.field] = Stats.of(
+                [*map(quantity.across_ranks, zip(*each, strict=False))]
+            )
+    merged = fullest.with_sampled(joined)
+    return replace(merged, rank_peak_memory_bytes=peaks or None, warnings=warnings)
 
 
 def merge_rounds(rounds: list[Result]) -> Result:
     """Every round's samples, pooled, and the median time of each round."""
     first, last = rounds[0], rounds[-1]
-    times = [result.time_s for result in rounds if result.time_s]
-    time_s = _pooled(times)
-    assert time_s and first.time_s
-    slower = time_s.mean / first.time_s.mean
+    pooled = first.with_sampled(_pooled(result.sampled() for result in rounds))
+    assert pooled.time_s and first.time_s
+    slower = pooled.time_s.mean / first.time_s.mean
     incidents: dict[str, list[int]] = {}
-    for number, result in enumerate(rounds):
-        before = sum(stats.n for stats in times[:number])
+    before = 0
+    for result in rounds:
         for name, indices in (result.incidents or {}).items():
             incidents.setdefault(name, []).extend(before + index for index in indices)
-    parts = {
-        name: pooled
-        for name in first.time_parts_s or {}
-        if (pooled := _pooled((result.time_parts_s or {}).get(name) for result in rounds))
+        before += result.time_s.n if result.time_s else 0
+    centres: dict[str, Any] = {
+        quantity.rounds_field: Stats.of(values)
+        for quantity in quantities()
+        if quantity.rounds_field
+        and (values := [v for result in rounds if (v := quantity.value(result)) is not None])
     }
     fullest = max(rounds, key=lambda result: result.peak_bytes or 0)
     return replace(
-        first,
+        pooled,
+        **centres,
         curve=last.curve,
-        time_s=time_s,
-        time_rounds_s=Stats.of([stats.median for stats in times]),
-        time_parts_s=parts or None,
-        peak_memory_bytes=_pooled(result.peak_memory_bytes for result in rounds),
+        time_parts_s=_pooled(result.time_parts_s for result in rounds) or None,
+        time_repeated_parts_s=_pooled(result.time_repeated_parts_s for result in rounds) or None,
         memory_parts_bytes=fullest.memory_parts_bytes,
         throughput_per_s={k: v / slower for k, v in (first.throughput_per_s or {}).items()} or None,
         real_time_factor=first.real_time_factor and first.real_time_factor * slower,
@@ -61,9 +69,12 @@ def merge_rounds(rounds: list[Result]) -> Result:
     )
 
 
-def _pooled(each: Iterable[Stats | None]) -> Stats | None:
-    samples = [sample for stats in each if stats for sample in stats.samples]
-    return Stats.of(samples) if samples else None
+def _pooled(rounds: Iterable[dict[str, Stats] | None]) -> dict[str, Stats]:
+    samples: dict[str, list[float]] = {}
+    for named in rounds:
+        for name, stats in (named or {}).items():
+            samples.setdefault(name, []).extend(stats.samples)
+    return {name: Stats.of(values) for name, values in samples.items()}
 
 
 def _distinct(lists: Iterable[list[str]]) -> list[str]:

@@ -1,7 +1,8 @@
 """The record of one point. docs/results.md describes each field."""
 
-from dataclasses import asdict, dataclass, field, fields
-from typing import Any, Literal, get_args
+from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
+from types import UnionType
+from typing import Any, Literal, Union, get_args, get_origin
 
 from sweep.errors import SweepError
 from sweep.results.redact import redact
@@ -11,6 +12,14 @@ FORMAT_VERSION = 1
 
 Status = Literal["ok", "oom", "timeout", "error", "skipped"]
 Source = Literal["measured", "predicted"]
+Cause = Literal[
+    # oom
+    "allocation", "memory_limit", "machine_full", "kernel_kill",
+    # error and timeout
+    "exception", "signal", "exit", "other_processes", "other_rank", "timeout",
+    # skipped
+    "unsupported", "after_oom", "dry_run",
+]  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -35,6 +44,13 @@ class Place:
     """Its position in the order of measuring."""
     id: str | None = None
     """Shared by points of one sweep with the same config, model source and environment."""
+    swept: dict[str, str] = field(default_factory=dict, hash=False)
+    """The keys and values that follow the model's label in `name`."""
+
+    def name_without(self, key: str) -> str:
+        return (
+            self.name.replace(f" {key}={self.swept[key]}", "") if key in self.swept else self.name
+        )
 
 
 @dataclass(frozen=True)
@@ -76,6 +92,13 @@ class Result:
     workload: dict[str, Any] = field(default_factory=dict)
     config: dict[str, Any] = field(default_factory=dict)
     environment: dict[str, Any] = field(default_factory=dict)
+    # New fields go last, since a caller may give the others by position.
+    cause: Cause | None = None
+    """Why there are no figures. `reason` is the same for people to read."""
+    time_repeated_parts_s: dict[str, Stats] | None = None
+    """For a phase that a step has several times: each time, where `time_parts_s` has their sum."""
+    quantities: dict[str, Stats] | None = None
+    """Those that have no field of their own here."""
 
     def to_dict(self) -> dict[str, Any]:
         """The contents of result.json."""
@@ -91,19 +114,24 @@ class Result:
             )
         if record["status"] not in get_args(Status):
             raise ValueError(f"unknown status {record['status']!r}")
-        known = {f.name: record[f.name] for f in fields(cls) if record.get(f.name) is not None}
-        for name, read in _READERS.items():
-            if name in known:
-                known[name] = read(known[name])
-        return cls(**known)
+        return _read(cls, record)
 
     def metrics(self) -> dict[str, float]:
         """Every measured number but the samples, by the name that CSV files and MLflow use."""
         flat: dict[str, float] = {}
-        for name in _METRICS:
-            value = getattr(self, name)
+        for name, value in (self.sampled() | {n: getattr(self, n) for n in _FIGURES}).items():
             flat |= _numbers(name, asdict(value) if isinstance(value, Parameters) else value)
         return flat
+
+    def sampled(self) -> dict[str, Stats]:
+        """The samples of each quantity, by its field."""
+        own = {name: stats for name in _SAMPLED if (stats := getattr(self, name))}
+        return own | (self.quantities or {})
+
+    def with_sampled(self, sampled: dict[str, Stats]) -> "Result":
+        own: dict[str, Any] = {name: stats for name, stats in sampled.items() if name in _SAMPLED}
+        others = {name: stats for name, stats in sampled.items() if name not in own}
+        return replace(self, **own, quantities=(self.quantities or {}) | others or None)
 
     @property
     def failed(self) -> bool:
@@ -152,40 +180,29 @@ def without_none(items: list[tuple[str, Any]]) -> dict[str, Any]:
     return {key: value for key, value in items if value is not None}
 
 
-def _stats(record: dict[str, Any]) -> Stats:
-    return Stats.of(record["samples"])
+def _read(kind: Any, value: Any) -> Any:
+    """A value from JSON, as the type that its field declares. Unknown fields are left out."""
+    if get_origin(kind) in (Union, UnionType):
+        kind = get_args(kind)[0]
+    if kind is Stats:
+        return Stats.of(value["samples"])
+    if isinstance(kind, type) and is_dataclass(kind):
+        given = (each for each in fields(kind) if value.get(each.name) is not None)
+        return kind(**{each.name: _read(each.type, value[each.name]) for each in given})
+    if get_origin(kind) is dict:
+        return {key: _read(get_args(kind)[1], inner) for key, inner in value.items()}
+    return value
 
 
-_READERS: dict[str, Any] = {
-    "curve": lambda record: Place(**record),
-    "parameters": lambda record: Parameters(**record),
-    "time_s": _stats,
-    "time_rounds_s": _stats,
-    "peak_memory_bytes": _stats,
-    "time_parts_s": lambda record: {name: _stats(part) for name, part in record.items()},
-}
+def _fields_of(*kinds: Any) -> list[str]:
+    return [each.name for each in fields(Result) if each.type in [kind | None for kind in kinds]]
 
-_METRICS = (
-    "time_s",
-    "peak_memory_bytes",
-    "time_parts_s",
-    "memory_parts_bytes",
-    "time_rounds_s",
-    "rank_peak_memory_bytes",
-    "predicted_peak_memory_bytes",
-    "predicted_memory_parts_bytes",
-    "flops",
-    "static_estimate_bytes",
-    "steps_per_sample",
-    "gradients_bytes",
-    "per_sample_gradients_bytes",
-    "optimizer_state_bytes",
-    "peak_reserved_bytes",
-    "process_peak_rss_bytes",
-    "parameters",
-    "throughput_per_s",
-    "real_time_factor",
-    "build_s",
-    "first_pass_s",
-    "compile_s",
-)
+
+_SAMPLED = [name for name in _fields_of(Stats) if not name.endswith("_rounds_s")]
+_FIGURES = [
+    name
+    for name in _fields_of(
+        int, float, Stats, Parameters, dict[str, int], dict[str, float], dict[str, Stats]
+    )
+    if name not in (*_SAMPLED, "quantities")
+]

@@ -14,9 +14,8 @@ from sweep.errors import SweepError
 from sweep.machine.host import LoadWatch
 from sweep.results.stats import relative_interval
 from sweep.runner.devices.base import Device
-from sweep.runner.memory.guard import check_peak, guarded_pass
-from sweep.runner.memory.ledger import Peak
-from sweep.runner.memory.traced import metered_pass
+from sweep.runner.memory.guard import guarded_pass
+from sweep.runner.memory.meters import Count, Meter
 from sweep.runner.workload import Workload
 
 Progress = Callable[[str, int, int | None], None]
@@ -38,8 +37,6 @@ class Plan:
     repeats_tolerance: float = 0.02
     repeats_budget_s: float = 30
     steps_per_sample: int | Literal["auto"] = "auto"
-    memory_passes: int = 2
-    include_prepare: bool = False
     memory_limit: int | None = None
     """For a device whose allocator cannot hold to a limit itself."""
     guard: bool = True
@@ -50,9 +47,11 @@ class Plan:
 class Sample:
     time_s: float
     phases_s: dict[str, float]
-    peak_bytes: int | None
-    reserved_bytes: int | None
+    repeated_s: dict[str, list[float]]
+    """Each time of the phases that its last step had more than once."""
+    memory: Count | None
     incidents: list[str]
+    quantities: dict[str, float]
 
 
 @dataclass
@@ -60,25 +59,20 @@ class Readings:
     first_pass_s: float | None = None
     samples: list[Sample] = field(default_factory=list)
     steps_per_sample: int = 1
-    peaks: list[Peak] = field(default_factory=list)
     memory_incidents: list[str] = field(default_factory=list)
     other_load: float | None = None
 
 
-def timed_pass(workload: Workload, device: Device, plan: Plan, steps: int = 1) -> Sample:
+def timed_pass(workload: Workload, device: Device, meter: Meter, steps: int = 1) -> Sample:
     """One sample: `steps` steps between two readings of the clock."""
-    counter, step, stamp = device.counter, workload.step, device.stamp
+    step, stamp = workload.step, device.stamp
     stamps: list[tuple[str, Any]] = []
 
     def mark(phase: str) -> None:
         stamps.append((phase, stamp()))
 
     gc.collect()
-    if counter and plan.include_prepare:
-        counter.reset()
-    batch = workload.prepare()
-    if counter and not plan.include_prepare:
-        counter.reset()
+    batch = meter.prepare(workload)
 
     device.team.meet()
     device.synchronize()
@@ -86,71 +80,64 @@ def timed_pass(workload: Workload, device: Device, plan: Plan, steps: int = 1) -
     mark("start")
     for _ in range(steps - 1):
         step(batch, mark)
+    last_step = len(stamps) - 1
     output = step(batch, mark)
     device.synchronize()
     elapsed = device.now() - start
 
+    memory = meter.count()
+    outcome = workload.settle(output)
     return Sample(
-        peak_bytes=counter.peak() if counter else None,
-        reserved_bytes=counter.peak_reserved() if counter else None,
-        phases_s=_phases(stamps, device, steps),
         time_s=device.team.most(elapsed) / steps,
-        incidents=workload.incidents(output) + device.incidents(),
+        phases_s={name: sum(each) / steps for name, each in _phases(stamps, device).items()},
+        repeated_s={n: each for n, each in _phases(stamps[last_step:], device).items() if each[1:]},
+        memory=memory,
+        incidents=outcome.incidents + device.disturbances(),
+        quantities=outcome.quantities,
     )
 
 
 def take_readings(
-    workload: Workload,
-    device: Device,
-    plan: Plan,
-    progress: Progress | None = None,
-    afterwards: Callable[[Readings], None] = lambda readings: None,
+    workload: Workload, device: Device, meter: Meter, plan: Plan, progress: Progress | None = None
 ) -> Readings:
-    """Warm up, time the repeats, and meter memory in passes that are not timed.
+    """Warm up, time the repeats, and let the meter make its own passes.
 
-    `afterwards` may make more passes, in which the meter still knows all that these have left.
+    Call it inside `collector_paused`.
     """
     tell = progress or (lambda stage, number, total: None)
     readings = Readings()
-    # With a peak counter, one traced pass is enough: it only splits the peak into parts.
-    traces = 0 if not device.traceable else 1 if device.counter else plan.memory_passes
 
-    def trace() -> None:
-        gc.collect()
-        peak, output = metered_pass(workload, device.target, plan.include_prepare)
-        check_peak(peak.total, plan.memory_limit)
-        readings.peaks.append(peak)
-        readings.memory_incidents += workload.incidents(output)
+    def meter_once() -> None:
+        output = meter.own_pass(workload, plan.memory_limit)
+        readings.memory_incidents += workload.settle(output).incidents
 
-    with _collector_paused():
-        done = 0
-        if plan.memory_limit and plan.guard:
-            workload.incidents(guarded_pass(workload, device.target, plan.memory_limit))
-            done = 1
-        while done < plan.warmup or not workload.is_warm():
-            _check_still_hopeful(done, plan)
-            tell("warmup", done + 1, max(plan.warmup, done + 1))
-            if done and workload.is_warm() and not device.counter and len(readings.peaks) < traces:
-                trace()
-            else:
-                elapsed = timed_pass(workload, device, plan).time_s
-                readings.first_pass_s = readings.first_pass_s if done else elapsed
-            done += 1
+    done = 0
+    if plan.memory_limit and plan.guard:
+        workload.settle(guarded_pass(workload, device.target, plan.memory_limit))
+        done = 1
+    while done < plan.warmup or not workload.is_warm():
+        _check_still_hopeful(done, plan, workload)
+        tell("warmup", done + 1, max(plan.warmup, done + 1))
+        if done and workload.is_warm() and meter.takes_warmup and len(meter.peaks) < meter.passes:
+            meter_once()
+        else:
+            elapsed = timed_pass(workload, device, meter).time_s
+            readings.first_pass_s = readings.first_pass_s if done else elapsed
+        done += 1
 
-        load = LoadWatch()
-        readings.samples, readings.steps_per_sample = _repeats(workload, device, plan, tell)
-        # To one rank, the others would look like a stranger's load.
-        readings.other_load = load.other_load() if device.team.size == 1 else None
+    load = LoadWatch()
+    readings.samples, readings.steps_per_sample = _repeats(workload, device, meter, plan, tell)
+    # To one rank, the others would look like a stranger's load.
+    readings.other_load = load.other_load() if device.team.size == 1 else None
 
-        while len(readings.peaks) < traces:
-            tell("memory", len(readings.peaks) + 1, traces)
-            trace()
-        afterwards(readings)
+    while len(meter.peaks) < meter.passes:
+        tell("memory", len(meter.peaks) + 1, meter.passes)
+        meter_once()
     return readings
 
 
 def _repeats(
-    workload: Workload, device: Device, plan: Plan, tell: Progress
+    workload: Workload, device: Device, meter: Meter, plan: Plan, tell: Progress
 ) -> tuple[list[Sample], int]:
     """The timed samples. A round that proves too quick for the clock is redone in blocks."""
     # With no warmup, the user wants to see the cold pass, which a second round would hide.
@@ -162,7 +149,7 @@ def _repeats(
     start = device.now()
     while not _enough([s.time_s for s in samples], device.team.most(device.now() - start), plan):
         tell("repeat", len(samples) + 1, total)
-        samples.append(timed_pass(workload, device, plan, steps))
+        samples.append(timed_pass(workload, device, meter, steps))
         if adapt and len(samples) == min(total or 3, 3):
             typical = statistics.median(sample.time_s for sample in samples)
             if typical * steps < shortest:
@@ -189,25 +176,25 @@ def _clock_cost_s(device: Device) -> float:
     return statistics.median(costs)
 
 
-def _phases(stamps: list[tuple[str, Any]], device: Device, steps: int) -> dict[str, float]:
-    phases: dict[str, float] = defaultdict(float)
+def _phases(stamps: list[tuple[str, Any]], device: Device) -> dict[str, list[float]]:
+    phases: dict[str, list[float]] = defaultdict(list)
     for (_, start), (phase, end) in pairwise(stamps):
         if end is not None:
-            phases[phase] += device.seconds_between(start, end) / steps
-    return dict(phases)
+            phases[phase].append(device.seconds_between(start, end))
+    return phases
 
 
-def _check_still_hopeful(done: int, plan: Plan) -> None:
+def _check_still_hopeful(done: int, plan: Plan, workload: Workload) -> None:
     if done >= plan.warmup + MAX_EXTRA_WARMUP:
-        raise SweepError(
-            f"The optimiser took no step in {done} passes, because the gradients were never "
-            "finite. Use hardware.precision=bf16 or fp32."
-        )
+        raise SweepError(workload.never_warm.format(done))
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Collect only when told to, and only among the objects made from here on, which is quick."""
+def collector_paused() -> Iterator[None]:
+    """Collect only when told to, and only among the objects made from here on, which is quick.
+
+    Those are also the objects among which the meter looks for tensors that a step has left.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     gc.collect()

@@ -1,38 +1,84 @@
-"""What the loop asks of the thing that it measures."""
+"""The thing that is measured: all that the loop, the meters, `explain` and `predict` ask of it."""
 
-from collections.abc import Callable
-from typing import Any, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 from torch import Tensor
 
 Mark = Callable[[str], None]
-"""Called by a step as each of its phases ends: "forward", "backward" or "optimizer".
-
-Under DistributedDataParallel, "buffer_sync" comes first.
-"""
+"""Called by a step as each of its phases ends, with the phase's name."""
 
 
-class Workload(Protocol):
+@dataclass(frozen=True)
+class Phase:
+    part: str = "activations"
+    """The part of memory for what the phase allocates, unless `holdings` names another."""
+    frees: bool = False
+    """Whether all of that ends with the phase, even on a thread that the meter cannot see."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    incidents: list[str] = field(default_factory=list)
+    """What made the step unlike a normal one, such as a loss that is not finite."""
+    quantities: dict[str, float] = field(default_factory=dict)
+    """A sample of each quantity that the workload measures itself, by its field."""
+
+
+class Workload(ABC):
+    """`prepare`, `step` and `settle` change it. The other methods only answer."""
+
+    phases: Mapping[str, Phase] = {}
+    """Those that are not plain `Phase()`."""
+    parts: tuple[str, ...] = ()
+    """The parts of memory that every result lists, in order, even if they are empty."""
+    whole_sizes: Mapping[str, str] = {}
+    """For a part whose full size matters, whether or not it is whole at the peak: its field."""
+    incidents: Mapping[str, str] = {}
+    """The warning for each. `{}` stands for when it happened."""
+    never_warm = "The step was still not warm after {} passes. Raise warmup."
+    """The error if `is_warm` stays false."""
+    run_backward: Callable[[Tensor], object] | None = None
+    """What a step calls on its loss, if it has one. A profiler may put its own in its place."""
+
+    @abstractmethod
     def prepare(self) -> Any:
         """Make a batch on the device. Not timed. Every call gives the same batch."""
 
+    @abstractmethod
     def step(self, batch: Any, mark: Mark) -> object:
         """The measured work. What it returns stays alive until the meters have stopped."""
 
+    def settle(self, output: Any) -> Outcome:
+        """Called once after each pass, off the clock, with what its last step returned."""
+        return Outcome()
+
     def is_warm(self) -> bool:
         """False while a step still has one-off work to do that no repeat may include."""
+        return True
 
     def holdings(self, batch: Any) -> dict[str, list[Tensor]]:
         """The tensors that exist now, by the part of memory that they belong to."""
+        return {}
 
     def attached(self) -> list[Tensor]:
         """Every tensor that the model holds, whether or not it belongs to a part."""
+        return []
 
-    def incidents(self, output: object) -> list[str]:
-        """What made the last step unlike a normal one, such as a loss that is not finite."""
+    def companions(self, parameter: Tensor) -> list[Tensor]:
+        """What is kept for one parameter, such as its gradient."""
+        return []
 
+    def figures(self) -> dict[str, Any]:
+        """Fields of the result that only the workload knows, once it has been measured."""
+        return {}
 
-def held_by(workload: Workload, batch: Any) -> list[Tensor]:
-    """Every tensor that the workload and its batch hold between steps."""
-    named = [tensor for tensors in workload.holdings(batch).values() for tensor in tensors]
-    return named + workload.attached()
+    def phase(self, name: str) -> Phase:
+        return self.phases.get(name, Phase())
+
+    def held(self, batch: Any) -> list[Tensor]:
+        """Every tensor that it and its batch hold between steps."""
+        named = [tensor for tensors in self.holdings(batch).values() for tensor in tensors]
+        return named + self.attached()

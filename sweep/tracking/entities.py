@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from sweep.results.disk.folder import digest
+from sweep.results.quantities import quantities
 from sweep.results.result import Result, flatten
 
 Metric = tuple[str, float, int]
@@ -16,7 +17,6 @@ _PARAMS_PER_BATCH = 100
 _KEY_LENGTH = 250
 _VALUE_LENGTH = 6000
 _LARGEST_STEP = 2**62
-_ON_CURVE = ("time_s.", "peak_memory_bytes.", "predicted_peak_memory_bytes")
 
 
 def step_scale(x_values: list[float]) -> int:
@@ -33,8 +33,7 @@ def step_scale(x_values: list[float]) -> int:
 def point_metrics(result: Result, step: int) -> list[Metric]:
     samples = [
         (f"{name}.samples", value, index)
-        for name in ("time_s", "peak_memory_bytes")
-        if (stats := getattr(result, name))
+        for name, stats in result.sampled().items()
         for index, value in enumerate(stats.samples)
     ]
     return [(name, value, step) for name, value in result.metrics().items()] + samples
@@ -42,8 +41,12 @@ def point_metrics(result: Result, step: int) -> list[Metric]:
 
 def curve_metrics(result: Result, step: int) -> list[Metric]:
     """Only what makes a curve worth a chart."""
-    metrics = result.metrics().items()
-    return [(k, v, step) for k, v in metrics if k.startswith(_ON_CURVE) and not k.endswith(".n")]
+    fields = {*result.sampled(), *(quantity.predicted_field for quantity in quantities())}
+    return [
+        (name, value, step)
+        for name, value in result.metrics().items()
+        if name.partition(".")[0] in fields and not name.endswith(".n")
+    ]
 
 
 def params(values: dict[str, Any]) -> dict[str, str]:

@@ -54,7 +54,7 @@ class Feed:
     def _check_length(self) -> None:
         seq_len, model, unit = self._point.seq_len, self._point.model, self.data.unit
         if seq_len is None:
-            if model.loader == "layer":
+            if not model.needs_length:
                 return
             raise SweepError(f"{model.label} needs a length. Add seq_len=..., in {unit}.")
         if unit != "seconds" and not isinstance(self.data, TensorData) and seq_len % 1:

@@ -1,5 +1,6 @@
 """A model as the tasks see it. Each loader returns one."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +16,8 @@ from sweep.workloads.batch import Batch
 
 DEFAULT_SAMPLE_RATE = 16_000
 
+Loss = Callable[[Any, Any], Tensor]
+
 
 class LoadedModel:
     """A bare module. A loader overrides what it knows better."""
@@ -24,6 +27,8 @@ class LoadedModel:
     sample_rate: int | None = None
     vocab_size: int | None = None
     batch_first = True
+    criterion: Loss | None = None
+    """The user's own loss, of the output and the labels."""
     loss_name = "generic: the mean square of the outputs"
 
     def __init__(self, module: nn.Module, untimed: nn.Module | None = None) -> None:
@@ -86,6 +91,8 @@ class LoadedModel:
 
     def loss(self, batch: Batch) -> Tensor:
         """The forward pass and the loss."""
+        if self.criterion:
+            return self.criterion(self.forward(batch), batch.labels)
         outputs = [tensor for tensor in tensors_in(self.forward(batch)) if tensor.requires_grad]
         if not outputs:
             raise SweepError(

@@ -1,13 +1,12 @@
-"""Ratios of time and memory, with intervals and a verdict. docs/answers.md gives the method."""
+"""Ratios of time and memory, with intervals and a verdict. docs/compare.md gives the method."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from sweep.analysis.compare.intervals import Estimate, Ratio, of_mean, of_median, of_rounds, ratio
 from sweep.analysis.compare.matching import Pairing
-from sweep.analysis.plots import stats_of
+from sweep.results.quantities import MEMORY, TIME, Quantity, further_quantities
 from sweep.results.result import Result, flatten
 
 # With one round, the noise between processes is unknown. So an interval must clear this as well.
@@ -35,6 +34,8 @@ class PointRatios:
     status_b: str
     time: Ratio | None
     memory: Ratio | None
+    others: dict[str, Ratio] | None = None
+    """Of any further quantities, by name."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Comparison:
     rounds: int
     interleaved: bool
     warnings: list[str]
+    others: dict[str, Ratio] | None = None
 
 
 def compare_pairs(pairing: Pairing) -> Comparison:
@@ -59,7 +61,7 @@ def compare_pairs(pairing: Pairing) -> Comparison:
 
     def time_ratio(pairs: list[tuple[Result, Result]]) -> Ratio | None:
         if rounds == 1:
-            return _by_repeats(pairs, "time", of_median)
+            return _by_repeats(pairs, TIME)
         return _by_rounds(pairs, rounds, interleaved)
 
     points = [
@@ -69,7 +71,8 @@ def compare_pairs(pairing: Pairing) -> Comparison:
             a.status,
             b.status,
             time_ratio([(a, b)]) if a.time_s and b.time_s else None,
-            _by_repeats([(a, b)], "memory", of_mean),
+            _by_repeats([(a, b)], MEMORY),
+            _others([(a, b)]),
         )
         for a, b in pairing.pairs
         if b.curve
@@ -80,11 +83,12 @@ def compare_pairs(pairing: Pairing) -> Comparison:
         pairing.b,
         points,
         time,
-        _by_repeats(pairing.pairs, "memory", of_mean),
+        _by_repeats(pairing.pairs, MEMORY),
         _verdict(time, margin=ONE_ROUND_MARGIN if rounds == 1 else 0),
         rounds,
         interleaved,
         _warnings(pairing),
+        _others(pairing.pairs),
     )
 
 
@@ -110,10 +114,14 @@ def _sweep_of(result: Result) -> Any:
     return result.environment.get("started")
 
 
-def _by_repeats(
-    pairs: list[tuple[Result, Result]], quantity: str, estimate: Callable[[list[float]], Estimate]
-) -> Ratio | None:
-    both = ((stats_of(a, quantity), stats_of(b, quantity)) for a, b in pairs)
+def _others(pairs: list[tuple[Result, Result]]) -> dict[str, Ratio] | None:
+    further = further_quantities(b for _, b in pairs)
+    return {q.name: found for q in further if (found := _by_repeats(pairs, q))} or None
+
+
+def _by_repeats(pairs: list[tuple[Result, Result]], quantity: Quantity) -> Ratio | None:
+    estimate = of_median if quantity.centre == "median" else of_mean
+    both = ((quantity.stats(a), quantity.stats(b)) for a, b in pairs)
     return ratio(
         [
             (estimate([*map(math.log, a.samples)]), estimate([*map(math.log, b.samples)]))
@@ -150,8 +158,10 @@ def _warnings(pairing: Pairing) -> list[str]:
         for key in ours:
             if key in theirs and ours[key] != theirs[key]:
                 differences.setdefault(key, f"{key} differs: {ours[key]} against {theirs[key]}.")
-    missing = f"Points with no partner, and so left out: {pairing.unmatched}."
-    return [*differences.values(), *[missing] * bool(pairing.unmatched)]
+    warnings = list(differences.values())
+    if pairing.unmatched:
+        warnings.append(f"Points with no partner, and so left out: {pairing.unmatched}.")
+    return warnings
 
 
 def _setting(result: Result) -> dict[str, Any]:

@@ -35,9 +35,9 @@ def side_by_side(a: Sequence[Result], b: Sequence[Result]) -> list[Pairing]:
     if not names and len(ours) == 1:
         names = [(next(iter(ours)), name) for name in theirs]
     if not names:
-        rests = {name.partition(" ")[2]: name for name in ours}
+        rests = {_less_model(curve): name for name, curve in ours.items()}
         if len(rests) == len(ours):
-            names = [(rests[r], name) for name in theirs if (r := name.partition(" ")[2]) in rests]
+            names = [(rests[r], n) for n, c in theirs.items() if (r := _less_model(c)) in rests]
     pairings = [along_x(first, ours[first], second, theirs[second]) for first, second in names]
     if not any(pairing.pairs for pairing in pairings):
         raise SweepError(
@@ -53,6 +53,11 @@ def side_by_side(a: Sequence[Result], b: Sequence[Result]) -> list[Pairing]:
     )
 
 
+def _less_model(curve: list[Result]) -> str:
+    assert curve[0].curve
+    return json.dumps([curve[0].source, curve[0].curve.swept], sort_keys=True)
+
+
 def along_x(a: str, ours: list[Result], b: str, theirs: list[Result]) -> Pairing:
     by_x = {_x(result): result for result in ours}
     pairs = [(by_x[_x(result)], result) for result in theirs if _x(result) in by_x]
@@ -64,8 +69,9 @@ def against_baseline(results: Sequence[Result], conditions: list[str]) -> list[P
     placed = [(name, r, flatten(r.config)) for name, c in _curves(results).items() for r in c]
     is_baseline = baseline_test([config for *_, config in placed], conditions)
     keys = [condition.partition("=")[0] for condition in conditions]
-    # A model brings its own data.
-    free = (*Control.model_fields, *keys, *["data"] * ("model" in keys), "rounds", "explain")
+    free = [*Control.model_fields, *keys, "rounds", "explain"]
+    if "model" in keys:
+        free.append("data")  # A model brings its own.
 
     def rest(config: dict[str, Any]) -> str:
         fixed = {

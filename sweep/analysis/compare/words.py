@@ -1,6 +1,6 @@
 """A comparison in words, for a terminal, a pull request or a page."""
 
-from sweep.analysis.compare.comparison import ONE_ROUND_MARGIN, Comparison
+from sweep.analysis.compare.comparison import ONE_ROUND_MARGIN, Comparison, PointRatios
 from sweep.analysis.compare.intervals import Ratio
 from sweep.analysis.tables import TextTable, markdown_text
 
@@ -10,16 +10,12 @@ def document(comparisons: list[Comparison], failures: list[str] | None, markdown
     blocks = []
     for each in comparisons:
         lines = [verdict(each), *(f"Warning: {warning}" for warning in each.warnings)]
+        tables = [table(each)] if each.points else []
         if markdown:
-            blocks += [
-                f"### {markdown_text(title(each))}",
-                *[table(each).markdown()] * bool(each.points),
-            ]
+            blocks += [f"### {markdown_text(title(each))}", *map(TextTable.markdown, tables)]
             blocks += map(markdown_text, lines)
         else:
-            blocks.append(
-                "\n".join([title(each), *[table(each).text()] * bool(each.points), *lines])
-            )
+            blocks.append("\n".join([title(each), *map(TextTable.text, tables), *lines]))
     if failures is not None:
         gate = f"Gate failed: {'; '.join(failures)}." if failures else "Gate passed."
         blocks.append(f"**{markdown_text(gate)}**" if markdown else gate)
@@ -34,21 +30,23 @@ def title(comparison: Comparison) -> str:
 
 
 def table(comparison: Comparison) -> TextTable:
-    rows = [
-        [
-            str(point.x_value),
-            _shown(point.time),
-            _shown(point.memory),
-            ""
-            if point.status_a == point.status_b == "ok"
-            else f"{point.status_b} against {point.status_a}",
-        ]
-        for point in comparison.points
+    others = list(comparison.others or {})
+
+    def ratios(of: Comparison | PointRatios) -> list[str]:
+        return [*map(_shown, [of.time, of.memory, *map((of.others or {}).get, others)])]
+
+    names = ["time", "memory", *others]
+    header = [comparison.points[0].x, *(f"{name} ratio [95%]" for name in names)]
+    rows = [[str(point.x_value), *ratios(point)] for point in comparison.points]
+    rows.append(["geometric mean", *ratios(comparison)])
+    statuses = [
+        "" if p.status_a == p.status_b == "ok" else f"{p.status_b} against {p.status_a}"
+        for p in comparison.points
     ]
-    rows.append(["geometric mean", _shown(comparison.time), _shown(comparison.memory), ""])
-    header = [comparison.points[0].x, "time ratio [95%]", "memory ratio [95%]", "status"]
-    columns = 4 if any(row[3] for row in rows) else 3
-    return TextTable(header[:columns], [row[:columns] for row in rows], left=(0, 3))
+    if not any(statuses):
+        return TextTable(header, rows)
+    rows = [[*row, status] for row, status in zip(rows, [*statuses, ""], strict=True)]
+    return TextTable([*header, "status"], rows, left=(0, len(header)))
 
 
 def verdict(comparison: Comparison) -> str:

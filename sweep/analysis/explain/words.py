@@ -35,10 +35,10 @@ def layer_table(explanation: Explanation, depth: int | None = None, fold: bool =
     depth = explanation.depth_that_fits(fold) if depth is None else depth
     rows = explanation.rows(depth, fold)
     graph = any(row.kept_bytes is not None for row in rows)
-    trains = [explanation.outside] * bool(explanation.outside.calls)
+    trains = [explanation.outside] if explanation.outside.calls else []
     return TextTable(
         ["module", "output", "trainable", "frozen", "FLOPs", "time (ms)"]
-        + ["kept (MiB)"] * graph
+        + (["kept (MiB)"] if graph else [])
         + ["at peak (MiB)"],
         [
             [
@@ -48,7 +48,7 @@ def layer_table(explanation: Explanation, depth: int | None = None, fold: bool =
                 f"{row.frozen:,}" if row.frozen else "",
                 show_count(row.flops),
                 show(row.time_s, _MS),
-                *[show(row.kept_bytes, _MIB)] * graph,
+                *([show(row.kept_bytes, _MIB)] if graph else []),
                 show(row.peak_bytes, _MIB),
             ]
             for row in rows + trains
@@ -69,15 +69,13 @@ def remarks(explanation: Explanation) -> list[str]:
         said = f" The rest: {', '.join(rest)}." if explanation.rest_bytes else ""
         lines.append(f"Modules hold {root.peak_bytes / peak:.2%} of the peak.{said}")
     watched = (root.time_s or 0) + (explanation.outside.time_s or 0)
-    lines.append(
-        f"A timed step takes {show_time(explanation.measured_time_s)}."
-        + f" With its modules watched, as above, it took {show_time(watched)}." * bool(watched)
-    )
+    lines.append(f"A timed step takes {show_time(explanation.measured_time_s)}.")
+    if watched:
+        lines[-1] += f" With its modules watched, as above, it took {show_time(watched)}."
     uncounted = ", ".join(f"{name} ×{n}" for name, n in explanation.uncounted_operators.items())
-    lines.append(
-        "FLOPs count a multiply-add as two."
-        + f" Not counted, for want of a formula: {uncounted}." * bool(uncounted)
-    )
+    lines.append("FLOPs count a multiply-add as two.")
+    if uncounted:
+        lines[-1] += f" Not counted, for want of a formula: {uncounted}."
     return lines
 
 
@@ -143,4 +141,5 @@ def _indented(row: Layer) -> str:
 
 
 def _shapes(shapes: list[str]) -> str:
-    return ", ".join(shapes[:2]) + f" +{len(shapes) - 2}" * (len(shapes) > 2)
+    first = ", ".join(shapes[:2])
+    return f"{first} +{len(shapes) - 2}" if len(shapes) > 2 else first

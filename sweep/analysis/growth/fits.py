@@ -1,17 +1,17 @@
-"""Constant + linear + quadratic cost along a curve. docs/answers.md gives the method."""
+"""Constant + linear + quadratic cost along a curve. docs/growth.md gives the method."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import numpy
 from scipy.optimize import nnls
 from scipy.special import stdtrit
 
 from sweep.results.quality import MIN_POINTS
+from sweep.results.quantities import Quantity
 from sweep.results.result import Result
 
-Quantity = Literal["time", "memory"]
 TERMS = ("constant", "linear", "quadratic")
 
 _MAX_MISFIT = 0.15
@@ -65,16 +65,10 @@ class Crossing:
     first_is_lower_after: bool
 
 
-def value_of(result: Result, quantity: Quantity) -> float | None:
-    if quantity == "memory":
-        return result.peak_bytes
-    stats = result.time_rounds_s or result.time_s
-    return stats.median if stats else None
-
-
 def fit_curve(curve: Sequence[Result], quantity: Quantity) -> Fit:
-    known = [(r, r.curve.x_value, y) for r in curve if r.curve and (y := value_of(r, quantity))]
-    spreads = [(r.time_rounds_s or r.time_s) for r, _, _ in known] if quantity == "time" else []
+    known = [(r, r.curve.x_value, y) for r in curve if r.curve and (y := quantity.value(r))]
+    # A maximum has no standard error.
+    spreads = [quantity.independent(r) for r, _, _ in known if quantity.centre != "max"]
     errors = [s.std / s.mean / s.n**0.5 for s in spreads if s and s.std]
     floor = float(numpy.sqrt(numpy.mean(numpy.square(errors)))) if errors else 0
     return fit([x for _, x, _ in known], [y for _, _, y in known], floor)

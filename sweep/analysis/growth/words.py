@@ -3,14 +3,14 @@
 from itertools import combinations
 from typing import TYPE_CHECKING
 
-from sweep.analysis.units import memory_unit, time_unit
+from sweep.analysis.units import fitting_unit
 from sweep.results.quality import MIN_POINTS
+from sweep.results.quantities import quantities, quantity_named
 from sweep.results.result import Result
 
 if TYPE_CHECKING:
     from sweep.analysis.growth.fits import Fit
 
-QUANTITIES = ("time", "memory")
 _MOST_CURVES_CROSSED = 6
 _POWERS = ("", " x", " x²")
 
@@ -19,10 +19,10 @@ Fits = dict[str, dict[str, "Fit"]]
 
 
 def fit_all(curves: dict[str, list[Result]]) -> Fits:
-    from sweep.analysis.growth.fits import fit_curve, value_of
+    from sweep.analysis.growth.fits import fit_curve
 
     return {
-        name: {q: fit_curve(curve, q) for q in QUANTITIES if any(value_of(r, q) for r in curve)}  # type: ignore[arg-type]
+        name: {q.name: fit_curve(curve, q) for q in quantities() if any(map(q.value, curve))}
         for name, curve in curves.items()
     }
 
@@ -31,7 +31,7 @@ def scaling_lines(curves: dict[str, list[Result]]) -> list[str]:
     """A line for each curve, and one for each crossing."""
     most = max((sum(r.status == "ok" for r in curve) for curve in curves.values()), default=0)
     if most < MIN_POINTS:  # which also spares the import of SciPy
-        return [f"Growth: cannot tell from fewer than {MIN_POINTS} points."] * (most > 1)
+        return [f"Growth: cannot tell from fewer than {MIN_POINTS} points."] if most > 1 else []
     fits = fit_all(curves)
     lines = [
         f"Growth of {name}: " + "; ".join(f"{q} {describe(fit, q)}" for q, fit in both.items())
@@ -44,14 +44,16 @@ def scaling_lines(curves: dict[str, list[Result]]) -> list[str]:
 def describe(fit: "Fit", quantity: str, intervals: bool = False) -> str:
     if not fit.growth:
         return f"cannot tell ({fit.why})"
-    unit, size = (time_unit if quantity == "time" else memory_unit)([fit.at(fit.span[1]) / 10])
-    terms = [
-        f"{_digits(term.value / size)}{power}"
-        + f" [{_digits(term.low / size)}, {_digits(term.high / size)}]" * intervals
-        for term, power in zip(fit.terms.values(), _POWERS, strict=False)
-        if term.value or intervals
-    ]
-    return f"is {fit.growth}, {' + '.join(terms)} {unit}"
+    unit, size = fitting_unit([fit.at(fit.span[1]) / 10], quantity_named(quantity).units)
+    terms = []
+    for term, power in zip(fit.terms.values(), _POWERS, strict=False):
+        said = f"{_digits(term.value / size)}{power}"
+        if intervals:
+            terms.append(f"{said} [{_digits(term.low / size)}, {_digits(term.high / size)}]")
+        elif term.value:
+            terms.append(said)
+    shape = f"{fit.growth}, {' + '.join(terms)} {unit}"
+    return shape if intervals else f"is {shape}"
 
 
 def crossing_lines(fits: Fits) -> list[str]:
@@ -66,7 +68,7 @@ def crossing_lines(fits: Fits) -> list[str]:
                 lines.append(
                     f"{lower} takes less {quantity} than {higher} from x = {_digits(found.x)} "
                     f"[{_digits(found.low)}, {_digits(found.high)}]"
-                    f"{', by extrapolation' * found.extrapolated}."
+                    f"{', by extrapolation' if found.extrapolated else ''}."
                 )
     return lines
 

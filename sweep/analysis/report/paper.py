@@ -9,7 +9,9 @@ from sweep.analysis.report.gather import Section
 from sweep.analysis.report.older_csv import MEANS
 from sweep.analysis.report.series import unit_of
 from sweep.analysis.tables import TextTable
-from sweep.analysis.units import Unit, show
+from sweep.analysis.units import counted, show
+from sweep.config.schema.task import step_sentence
+from sweep.results.quantities import MEMORY, TIME, Unit
 from sweep.results.result import Result
 
 _ROWS_ON_A_PAGE = 40
@@ -24,16 +26,10 @@ _LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
     "±": r"$\pm$",
     "µ": r"$\mu$",
 }
-_TASKS = {
-    "inference": "a forward pass in evaluation mode",
-    "forward": "a forward pass in training mode with the autograd graph kept",
-    "backward": "a forward and a backward pass",
-    "train": "a forward pass, a backward pass and an optimiser update",
-}
 
 
 def points_table(section: Section) -> TextTable:
-    time, memory = unit_of(section, "time"), unit_of(section, "memory")
+    time, memory = unit_of(section, TIME), unit_of(section, MEMORY)
     rows = [
         [
             name,
@@ -70,11 +66,14 @@ def _time(result: Result, unit: Unit) -> str:
 def latex(table: TextTable) -> str:
     long = len(table.rows) > _ROWS_ON_A_PAGE
     kind = "longtable" if long else "tabular"
-    lines = [f"% Needs \\usepackage{{booktabs{',longtable' * long}}}. Times are mean and std."]
+    packages = "booktabs,longtable" if long else "booktabs"
+    lines = [f"% Needs \\usepackage{{{packages}}}. Times are mean and std."]
     # Units on a second line, and each name on a line of its own, so that it fits one column.
     titles = [title.partition(" (") for title in table.header[1:]]
     lines += [f"\\begin{{{kind}}}{{rrrr}}", r"\toprule", _latex_row([t[0] for t in titles])]
-    lines += [_latex_row([f"({t[2]}" if t[2] else "" for t in titles]), *[r"\endhead"] * long]
+    lines.append(_latex_row([f"({t[2]}" if t[2] else "" for t in titles]))
+    if long:
+        lines.append(r"\endhead")
     for name, rows in groupby(table.rows, key=lambda row: row[0]):
         lines += [r"\midrule", rf"\multicolumn{{4}}{{l}}{{\emph{{{latex_text(name)}}}}} \\"]
         lines += [_latex_row([cell or "--" for cell in row[1:]]) for row in rows]
@@ -97,7 +96,7 @@ def method(results: list[Result]) -> str:
     sentences = []
     if ours:
         sentences.append(
-            f"One step is {_each(ours, lambda r: _TASKS[r.config['task']['name']])}, "
+            f"One step is {_each(ours, lambda r: step_sentence(r.config['task']['name']))}, "
             f"at batch size {_each(ours, lambda r: r.config['batch_size'])}, "
             f"in {_each(ours, _precision)}, "
             f"with PyTorch {_each(ours, lambda r: r.environment['versions'].get('torch'))}."
@@ -137,8 +136,9 @@ def _precision(result: Result) -> str:
 
 def _hardware(result: Result) -> str:
     setting, ranks = result.environment, result.config["hardware"].get("devices", 1)
-    threads = f" with {setting['threads']} thread{'s' * (setting['threads'] > 1)}"
-    chip = setting["device_name"] + threads * (setting["device"] == "cpu")
+    chip = setting["device_name"]
+    if setting["device"] == "cpu":
+        chip += f" with {counted(setting['threads'], 'thread')}"
     return f"{ranks} data-parallel ranks of {chip}" if ranks > 1 else chip
 
 

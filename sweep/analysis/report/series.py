@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy
 
-from sweep.analysis.plots import stats_of
 from sweep.analysis.report.gather import Section
-from sweep.analysis.units import Unit, memory_unit, time_unit
+from sweep.analysis.units import fitting_unit
+from sweep.results.quantities import Quantity, Unit, quantities
 
 MOST_CURVES_DRAWN = 12
-_TITLES = {"time": "Time per step", "memory": "Peak memory"}
 
 
 @dataclass(frozen=True)
@@ -37,25 +36,27 @@ class Chart:
     series: list[Series]
 
 
-def unit_of(section: Section, quantity: str) -> Unit:
+def unit_of(section: Section, quantity: Quantity) -> Unit:
     results = (result for curve in section.curves.values() for result in curve)
-    largest = max((s.mean for r in results if (s := stats_of(r, quantity))), default=1)
-    return (time_unit if quantity == "time" else memory_unit)([largest])
+    largest = max((s.mean for r in results if (s := quantity.stats(r))), default=1)
+    return fitting_unit([largest], quantity.units)
 
 
 def charts(section: Section) -> list[Chart]:
     found = []
-    for quantity, title in _TITLES.items():
+    for quantity in quantities():
         unit, size = unit_of(section, quantity)
         series = [_series(section, name, quantity, size) for name in section.curves]
         if any(each.x for each in series):
-            found.append(Chart(quantity, section.x_label, f"{title} ({unit})", series))
+            found.append(
+                Chart(quantity.name, section.x_label, f"{quantity.title} ({unit})", series)
+            )
     return found
 
 
-def _series(section: Section, name: str, quantity: str, size: float) -> Series:
-    curve, fit = section.curves[name], section.fits[name].get(quantity)
-    points = [(r.curve.x_value, s) for r in curve if r.curve and (s := stats_of(r, quantity))]
+def _series(section: Section, name: str, quantity: Quantity, size: float) -> Series:
+    curve, fit = section.curves[name], section.fits[name].get(quantity.name)
+    points = [(r.curve.x_value, s) for r in curve if r.curve and (s := quantity.stats(r))]
 
     def column(key: str) -> Any:
         return [None if (v := getattr(stats, key)) is None else v / size for _, stats in points]

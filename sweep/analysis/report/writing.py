@@ -29,7 +29,7 @@ def write_report(report: Report, baseline: list[str] | None, folder: Path) -> li
     contents: dict[str, str | bytes] = {}
     sections = []
     for index, section in enumerate(report.sections, 1):
-        suffix = f"_{index}" * (index > 1)
+        suffix = f"_{index}" if index > 1 else ""
         drawn, table = charts(section), paper.points_table(section)
         for chart in drawn:
             contents |= {f"{chart.quantity}{suffix}.{k}": v for k, v in figure_files(chart).items()}
@@ -86,7 +86,7 @@ def _fits_table(section: Section) -> TextTable:
         [
             name,
             quantity,
-            describe(fit, quantity, intervals=True).removeprefix("is "),
+            describe(fit, quantity, intervals=True),
             ", ".join(kind for kind, term in fit.terms.items() if term.supported),
         ]
         for name, both in section.fits.items()
@@ -114,7 +114,7 @@ def _environment(results: list[Result]) -> TextTable:
             if key not in _NOT_A_SETTING:
                 values.setdefault(key, Counter())[str(value)] += 1
     rows = [
-        [key, "; ".join(v + f" ({n} points)" * (n < len(results)) for v, n in seen.items())]
+        [key, "; ".join(f"{v} ({n} points)" if n < len(results) else v for v, n in seen.items())]
         for key, seen in values.items()
     ]
     return TextTable(["setting", "value"], rows, (0, 1))

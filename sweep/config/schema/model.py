@@ -1,6 +1,12 @@
-"""The keys of `model`, for each loader."""
+"""The keys of `model`, for each loader.
 
-from typing import Annotated, Any, Literal
+A new loader is a class here, listed in `ModelConfig`, and a module of its name in
+`workloads/loaders`. All else that is known of a loader is a class variable of its class.
+"""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from pydantic import (
     Field,
@@ -10,6 +16,14 @@ from sweep.config.schema.base import Lower, Names, Positive, Section, Text
 
 
 class Model(Section):
+    arguments_key: ClassVar[str] = "args"
+    """The key to check when the model cannot be built."""
+    named_by: ClassVar[str | None] = None
+    """The key after whose value the model is labelled, when the bare loader is chosen."""
+    needs_length: ClassVar[bool] = True
+    traceable: ClassVar[bool] = True
+    """Whether it can be built on fake tensors, for a prediction."""
+
     label: Text = "model"
     """Its name in tables and plots. By default the name of its YAML, or of what that loads."""
     min_seq_len: Positive | None = None
@@ -19,8 +33,20 @@ class Model(Section):
     optimizer: Text = "AdamW"
     optimizer_args: dict[str, Any] = Field(default_factory=dict)
 
+    @staticmethod
+    def short_name(value: str) -> str:
+        """A label, from the value of `named_by`."""
+        return Path(value).stem
+
+    def slow_imports(self) -> list[str]:
+        """What the fork server should import once, besides the loader."""
+        return []
+
 
 class RecipeModel(Model):
+    arguments_key = "overrides"
+    named_by = "recipe"
+
     loader: Literal["speechbrain"]
     recipe: Text
     """A HyperPyYAML file, or `builtin:NAME` for one in conf/recipes."""
@@ -33,6 +59,8 @@ class RecipeModel(Model):
 
 
 class TorchModel(Model):
+    named_by = "_target_"
+
     loader: Literal["torch"]
     target: Text = Field(alias="_target_")
     args: dict[str, Any] = Field(default_factory=dict)
@@ -40,13 +68,23 @@ class TorchModel(Model):
     lengths_arg: Text | None = None
     """The keyword under which `forward` takes the items' relative lengths, if it does."""
 
+    @staticmethod
+    def short_name(value: str) -> str:
+        return re.split(r"[.:]", value)[-1]
+
 
 class HfModel(Model):
+    named_by = "name"
+
     loader: Literal["hf"]
     name: Text
     args: dict[str, Any] = Field(default_factory=dict)
     """Changes to its config."""
     pretrained: bool = False
+
+    @staticmethod
+    def short_name(value: str) -> str:
+        return Path(value).name or value
 
 
 class EnformerModel(Model):
@@ -55,6 +93,10 @@ class EnformerModel(Model):
 
 
 class KerasFile(Model):
+    arguments_key = "path"
+    named_by = "path"
+    traceable = False
+
     loader: Literal["keras"]
     path: Text
 
@@ -66,11 +108,24 @@ LayerName = Literal[
 
 
 class LayerModel(Model):
+    named_by = "layer"
+    needs_length = False
+
     loader: Literal["layer"]
     layer: Annotated[LayerName, Lower]
     config: Text | None = None
     """A config.json of Opacus's layer benchmarks. By default their published sizes."""
     args: dict[str, Any] = Field(default_factory=dict)
 
+    @staticmethod
+    def short_name(value: str) -> str:
+        return value.lower()
+
+    def slow_imports(self) -> list[str]:
+        return ["opacus"] if self.layer.startswith("dp") else []
+
 
 ModelConfig = RecipeModel | TorchModel | HfModel | EnformerModel | LayerModel | KerasFile
+LOADERS: dict[str, type[Model]] = {
+    get_args(kind.model_fields["loader"].annotation)[0]: kind for kind in get_args(ModelConfig)
+}

@@ -21,7 +21,7 @@ from sweep.config.schema.base import (
 )
 from sweep.config.schema.data import DataConfig
 from sweep.config.schema.model import ModelConfig
-from sweep.config.schema.task import Task
+from sweep.config.schema.task import AnyTask, Forward
 
 
 class Hardware(Section):
@@ -52,7 +52,7 @@ class Settings(Section):
     """How to measure, whatever the model and the data."""
 
     hardware: Hardware = Field(default_factory=Hardware)
-    task: Task = Field(default_factory=Task)
+    task: AnyTask = Field(default_factory=Forward)
     warmup: Whole = 3
     repeats: CountOrAuto = 10
     repeats_tolerance: Positive = 0.02

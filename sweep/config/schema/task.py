@@ -1,16 +1,38 @@
-"""The keys of `task`."""
+"""The keys of `task`, and the tasks.
 
-from typing import Annotated, Any, Literal
+A new task is a class here, with an entry in `tasks()`, and the function that builds its Workload.
+Another package adds its own through the entry points `sweep.tasks`.
+"""
 
-from pydantic import (
-    Field,
-)
+from functools import cache
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny
 
 from sweep.config.schema.base import Count, Lower, Positive, Section, Text
+from sweep.plugins import plugins
+
+
+def _known(name: str) -> str:
+    if name not in tasks():
+        *others, last = map(repr, tasks())
+        raise ValueError(f"it should be {', '.join(others)} or {last}")
+    return name
 
 
 class Task(Section):
-    name: Annotated[Literal["inference", "forward", "backward", "train"], Lower] = "forward"
+    """Every task takes these keys, so that one sweep can run over several tasks."""
+
+    training: ClassVar[bool] = True
+    """Whether the model is in train mode, with autograd on."""
+    has_backward: ClassVar[bool] = False
+    has_optimizer: ClassVar[bool] = False
+    sentence: ClassVar[str]
+    """Completes "One step is", in a paper's method."""
+    builder: ClassVar[str]
+    """`module:function`, which makes the Workload of a `Setup`. It may import torch."""
+
+    name: Annotated[str, Lower, AfterValidator(_known)] = "forward"
     optimizer: Text | None = None
     """A class of `torch.optim`, or a dotted path. By default the model's own."""
     optimizer_args: dict[str, Any] = Field(default_factory=dict)
@@ -23,6 +45,56 @@ class Task(Section):
     max_grad_norm: Positive = 1
     noise_multiplier: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 1.0
 
-    @property
-    def has_backward(self) -> bool:
-        return self.name in ("backward", "train")
+    def slow_imports(self) -> list[str]:
+        """What the fork server should import once, for every point."""
+        names = ["opacus"] if self.privacy != "none" else []
+        # Optimisers and checkpointing import Dynamo.
+        return [*names, "torch._dynamo"] if self.has_backward or self.checkpointing else names
+
+
+class Inference(Task):
+    name: Annotated[str, Lower] = "inference"
+    training = False
+    sentence = "a forward pass in evaluation mode"
+    builder = "sweep.workloads.tasks.forward:ForwardTask"
+
+
+class Forward(Task):
+    name: Annotated[str, Lower] = "forward"
+    sentence = "a forward pass in training mode with the autograd graph kept"
+    builder = "sweep.workloads.tasks.forward:ForwardTask"
+
+
+class Backward(Task):
+    name: Annotated[str, Lower] = "backward"
+    has_backward = True
+    sentence = "a forward and a backward pass"
+    builder = "sweep.workloads.tasks.backward:BackwardTask"
+
+
+class Train(Backward):
+    name: Annotated[str, Lower] = "train"
+    has_optimizer = True
+    sentence = "a forward pass, a backward pass and an optimiser update"
+
+
+@cache
+def tasks() -> dict[str, type[Task]]:
+    kinds = (Inference, Forward, Backward, Train, *plugins("sweep.tasks"))
+    return {kind.model_fields["name"].default: kind for kind in kinds}
+
+
+def task_class(values: dict[str, Any]) -> type[Task]:
+    """For an unknown name, the base class, which refuses it."""
+    return tasks().get(str(values.get("name", "forward")).strip().lower(), Task)
+
+
+def step_sentence(name: str) -> str:
+    return tasks()[name].sentence if name in tasks() else f"a step of the task {name}"
+
+
+def _member(value: Any) -> Any:
+    return task_class(value).model_validate(value) if isinstance(value, dict) else value
+
+
+AnyTask = Annotated[SerializeAsAny[Task], BeforeValidator(_member)]

@@ -127,9 +127,9 @@ class LimitSearch:
         point, absent, card = self.grid.shared, None, None
         with closing(Supervisor([point])) as supervisor:
             try:
-                card = supervisor.describe([point])[0]["environment"].get("device_memory_bytes")
-            except SweepError as error:
-                absent = str(error).partition(". ")[0]
+                card = supervisor.describe([point])[0].environment.get("device_memory_bytes")
+            except SweepError:
+                absent = "this machine does not have that hardware"
         if not (card or absent) and (point.hardware.memory_limit or 0) > (room := headroom()):
             absent = f"this machine has only {show_memory(max(room, 0))} to spare"
         if not (limit := point.hardware.memory_limit or card):
@@ -153,7 +153,7 @@ class LimitSearch:
                 if result is None or result.status not in ("ok", "oom"):
                     raise SweepError(f"At {self._name(n)}: {result and result.reason}")
                 is_cpu = result.environment.get("device") == "cpu"
-                if is_cpu and result.reason and "hardware.memory_limit" not in result.reason:
+                if is_cpu and result.status == "oom" and result.cause != "memory_limit":
                     raise SweepError(
                         f"At {self._name(n)}, this machine ran out of memory before the limit was "
                         "reached. Use --predict-only."
@@ -176,13 +176,14 @@ class LimitSearch:
             edge = self._solve(fits, low if low > self._below else 0, high)
         fitted = self._measured.get(edge)
         found = self._answer(edge, limit, fitted.peak_bytes if fitted else None)
-        beyond = f" {self._name(edge + 1)} runs out of memory." * (edge + 1 in self._measured)
-        return f"Measured: {found}{beyond} That took {len(self._measured)} real runs."
+        if edge + 1 in self._measured:
+            found += f" {self._name(edge + 1)} runs out of memory."
+        return f"Measured: {found} That took {len(self._measured)} real runs."
 
     def _answer(self, edge: int, limit: int, peak: float | None) -> str:
         budget = show_memory(limit)
         if edge == self._below:
             return f"not even {self._name(edge + 1)} fits in {budget}."
         needs = f", with a peak of {show_memory(peak)}" if peak else ""
-        capped = " The model, or the search, goes no further." * (edge + 1 == self._beyond)
+        capped = " The model, or the search, goes no further." if edge + 1 == self._beyond else ""
         return f"{self._name(edge)} is the largest that fits in {budget}{needs}.{capped}"

@@ -16,7 +16,7 @@ from sweep.execution.coordinator.views import write_views
 from sweep.execution.jobs import torchrun
 from sweep.execution.jobs.job import Curve, Job, JobRun, Measure
 from sweep.execution.jobs.submit import launch
-from sweep.execution.listener import Listener
+from sweep.execution.listener import Listener, Relay
 from sweep.execution.supervisor.supervisor import Supervisor
 from sweep.results.collection import Results
 from sweep.results.disk import files
@@ -44,15 +44,16 @@ def run_grid(grid: Grid, listener: Listener) -> Results:
 
 
 def _listed(grid: Grid) -> Results:
-    named = [(name, entry) for name, entries in grid.curves().items() for entry in entries]
     return Results(
         Result(
             status="skipped",
+            cause="dry_run",
             reason="dry_run=true",
-            curve=Place(name, grid.x, entry.value(grid.x), index),
+            curve=place,
             config=redact(entry.point.plain()),
         )
-        for index, (name, entry) in enumerate(named)
+        for curve in grid.places()
+        for place, entry in curve
     )
 
 
@@ -87,7 +88,7 @@ def open_session(grid: Grid, listener: Listener) -> Iterator["Session"]:
             session.finish(_GRACE_S if interrupted else None)
 
 
-class Session(Listener):
+class Session(Relay):
     """One sweep's folder while it is being filled. Its jobs report to it, and it to the caller."""
 
     def __init__(
@@ -98,8 +99,8 @@ class Session(Listener):
         tracker: Tracker,
         together: Measure | None,
     ) -> None:
+        super().__init__(listener)
         self._grid = grid
-        self._listener = listener
         self._supervisor = supervisor
         self._tracker = tracker
         self._together = together
@@ -109,8 +110,6 @@ class Session(Listener):
         """The digest of each checked model's recipe and source, by its config."""
         self._entries: dict[Path, Entry] = {}
         self._done: dict[Path, Result] = {}
-        for name in ("notice", "remark", "started", "progress"):
-            setattr(self, name, getattr(listener, name))
 
     def check(self, entries: list[Entry]) -> None:
         """Raise SweepError at the first fault."""
@@ -122,10 +121,11 @@ class Session(Listener):
             by_model.setdefault(point.model.model_dump_json(), []).append(point)
         plans = []
         for model, group in by_model.items():
-            checked = self._supervisor.check(group, self._texts) or {}
-            self._texts |= checked.get("texts", {})
-            self._sources[model] = checked.get("digest")
-            plans += [checked["plan"]] if checked else []
+            self._sources[model] = None
+            if checked := self._supervisor.check(group, self._texts):
+                self._texts |= checked.texts
+                self._sources[model] = checked.digest
+                plans.append(checked.plan)
         self._listener.checked(plans)
 
     def open_folder(self, output_dir: Path, stack: ExitStack) -> None:
@@ -138,7 +138,7 @@ class Session(Listener):
         if resume:
             said = f"Resuming {found.path}" if found else "No earlier sweep has these points."
             self._listener.remark(said)
-        suffix = "_predicted" * (grid.source == "predicted")
+        suffix = "_predicted" if grid.source == "predicted" else ""
         labels = list(dict.fromkeys(entry.point.model.label for entry in grid.entries))
         folder = found or SweepFolder.new(output_dir, "_".join(labels[:3]) + suffix, grid.x)
         stack.enter_context(folder.locked())
@@ -151,10 +151,7 @@ class Session(Listener):
         if new := [e for e in entries if e.point.model.model_dump_json() not in self._sources]:
             self.check(new)
         homes: dict[int, Path] = {}
-        curves = [
-            self._plan(name, members, homes)
-            for name, members in replace(grid, entries=entries).curves().items()
-        ]
+        curves = [self._plan(placed, homes) for placed in replace(grid, entries=entries).places()]
         folder.save()
         words = ["python", "-m", "sweep", *filter(None, [grid.subcommand]), *redact(grid.arguments)]
         job = Job(curves=curves, texts=self._texts, command=shlex.join(words), source=grid.source)
@@ -164,15 +161,16 @@ class Session(Listener):
             JobRun(job, self._supervisor, self, self._together).run()
         return [self._done.get(homes[id(entry)]) for entry in entries]
 
-    def _plan(self, name: str, members: list[Entry], homes: dict[int, Path]) -> Curve:
+    def _plan(self, placed: list[tuple[Place, Entry]], homes: dict[int, Path]) -> Curve:
         x, folder = self._grid.x, self._folder
         assert folder
+        name, members = placed[0][0].name, [entry for _, entry in placed]
         key = members[0].curve_key(x, self._grid.source)
         path = folder.plan(key, name, [entry.value(x) for entry in members])
         places: list[Place] = []
         points = []
-        for entry in members:
-            place = Place(name, x, entry.value(x), index=len(self._entries))
+        for unnumbered, entry in placed:
+            place = replace(unnumbered, index=len(self._entries))
             home = homes[id(entry)] = PointFolder.of(path, place).path
             self._entries.setdefault(home, entry)
             if not places or places[-1].x_value != place.x_value:  # A sweeper may ask twice.

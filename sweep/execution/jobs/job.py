@@ -27,7 +27,6 @@ from sweep.results.result import Place, Result, Source
 
 # Along these, and only these, more is sure to need more memory.
 _GROWING = ("seq_len", "batch_size")
-_AFTER_OOM = "ran out of memory, and this point is larger. Use skip_after_oom=false to try it."
 _NO_EFFECT_ON_FIGURES = ("mlflow", "hydra-core")
 
 Slot = tuple[PointFolder, Place, Point]
@@ -102,7 +101,7 @@ class JobRun:
     def _setting(self, curve: Curve) -> dict[str, Any]:
         """What of this machine bears on a figure, beyond what the config fixes."""
         point = curve.points[0]
-        here = self._supervisor.describe([point])[0]["environment"]
+        here = self._supervisor.describe([point])[0].environment
         keys = ["device", "device_name", "device_memory_bytes", "cpu", "precision", "cuda", "cudnn"]
         if point.hardware.threads is None:
             keys.append("threads")
@@ -127,8 +126,12 @@ class JobRun:
         else:
             if too_large:
                 assert oom
-                reason = f"{place.x}={oom.x_value} {_AFTER_OOM}"
-                result = self._stamped(Result(status="skipped", reason=reason), place, point)
+                reason = (
+                    f"{place.x}={oom.x_value} ran out of memory, and this point is larger. "
+                    "Use skip_after_oom=false to try it."
+                )
+                skipped = Result(status="skipped", cause="after_oom", reason=reason)
+                result = self._stamped(skipped, place, point)
             else:
                 result = self._measure(home, place, point, number)
             files.write_result(result, home.path)
@@ -163,7 +166,7 @@ class JobRun:
 
     def _with_device(self, order: Order, stack: ExitStack) -> Order:
         hardware = order.point.hardware
-        if cards := dict(self._supervisor.describe([order.point])[0]["cards"]):
+        if cards := self._supervisor.describe([order.point])[0].cards:
             if hardware.devices > len(cards):
                 raise SweepError(
                     f"hardware.devices={hardware.devices}, but {len(cards)} of one kind can be "
@@ -186,7 +189,7 @@ class JobRun:
 
 def _stands(result: Result, number: int, too_large: bool) -> bool:
     """Whether a stored result is the answer as of round `number`. A failure never is."""
-    if (result.reason or "").endswith(_AFTER_OOM):
+    if result.cause == "after_oom":
         return too_large
     if result.awaits_rounds:
         return bool(result.time_rounds_s and result.time_rounds_s.n >= number)

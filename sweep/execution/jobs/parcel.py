@@ -1,7 +1,6 @@
 """What passes between the coordinator and a launched job, all of it through files."""
 
 import contextlib
-import json
 import os
 from pathlib import Path
 
@@ -10,6 +9,11 @@ from pydantic import BaseModel, ConfigDict
 from sweep.config.schema.point import Tracking
 from sweep.execution.jobs.job import Job
 from sweep.execution.listener import Listener
+from sweep.execution.messages import (
+    Message,
+    Said,
+    Stored,
+)
 from sweep.results.redact import redact
 from sweep.results.result import Result
 
@@ -47,18 +51,18 @@ class Journal(Listener):
     def __init__(self, parcel: Path) -> None:
         self._file = parcel.with_suffix(self.SUFFIX)
 
-    def write(self, kind: str, text: object = "") -> None:
-        with contextlib.suppress(FileNotFoundError), self._file.open("a") as journal:
-            journal.write(f"\n{json.dumps([kind, str(text)])}\n")
+    def write(self, message: Message) -> None:
+        with contextlib.suppress(FileNotFoundError), self._file.open("ab") as journal:
+            journal.write(message.encode())
 
     def notice(self, message: str) -> None:
-        self.write("notice", message)
+        self.write(Said(message, is_notice=True))
 
     def remark(self, message: str) -> None:
-        self.write("remark", message)
+        self.write(Said(message, is_notice=False))
 
     def measured(self, result: Result, folder: Path) -> None:
-        self.write("measured", folder)
+        self.write(Stored(folder, is_new=True))
 
     def kept(self, result: Result, folder: Path) -> None:
-        self.write("kept", folder)
+        self.write(Stored(folder, is_new=False))

@@ -4,7 +4,6 @@ The launcher has a process to itself, because it changes Hydra's global state an
 """
 
 import contextlib
-import json
 import os
 import shutil
 import subprocess
@@ -21,6 +20,13 @@ from sweep.execution import processes
 from sweep.execution.jobs.job import JobRun
 from sweep.execution.jobs.leases import lease_cores
 from sweep.execution.jobs.parcel import THREAD_VARIABLES, Journal, Parcel
+from sweep.execution.messages import (
+    Began,
+    Finished,
+    Launch,
+    Refused,
+    decode,
+)
 from sweep.execution.supervisor.supervisor import Supervisor
 
 
@@ -30,7 +36,7 @@ def run_parcel(name: str) -> None:
     journal = Journal(file)
     if not file.exists():  # The sweep has been stopped, or resumed by another.
         return
-    journal.write("began")
+    journal.write(Began())
     parcel = Parcel.model_validate_json(file.read_text())
     for variable in THREAD_VARIABLES:
         os.environ.pop(variable, None)
@@ -47,12 +53,12 @@ def run_parcel(name: str) -> None:
                 supervisor.describe(points)
             JobRun(parcel.job, supervisor, journal).run(wanted=file.exists)
     except SweepError as error:
-        journal.write("refused", error)
+        journal.write(Refused(str(error)))
     except OSError as error:
-        journal.write("refused", f"A job stopped on {one_line(error)}. Go on with resume=true.")
+        journal.write(Refused(f"A job stopped on {one_line(error)}. Go on with resume=true."))
     except KeyboardInterrupt:
         return
-    journal.write("finished")
+    journal.write(Finished())
 
 
 def main(desk_name: str, logs_name: str) -> None:
@@ -70,10 +76,11 @@ def main(desk_name: str, logs_name: str) -> None:
 
     processes.stop_with_parent(clean_up)
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    order = json.loads((desk / "launch.json").read_text())
-    parcels = [str(desk / f"{index}.json") for index in range(order["jobs"])]
+    order = decode((desk / "launch.json").read_bytes())
+    assert isinstance(order, Launch)
+    parcels = [str(desk / f"{index}.json") for index in range(order.jobs)]
     try:
-        call_launcher(order["launcher"], {"hardware": order["hardware"]}, logs, run_parcel, parcels)
+        call_launcher(order.launcher, {"hardware": order.hardware}, logs, run_parcel, parcels)
     except Exception as error:
         traceback.print_exc()
         (desk / "failure.txt").write_text(one_line(error))

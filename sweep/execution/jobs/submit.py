@@ -3,7 +3,6 @@
 Jobs and coordinator share nothing but the sweep's folder, so a node needs no network of ours.
 """
 
-import json
 import shutil
 import signal
 import subprocess
@@ -13,11 +12,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from sweep.analysis.units import counted
 from sweep.errors import SweepError
 from sweep.execution import processes
 from sweep.execution.jobs.job import Job
 from sweep.execution.jobs.parcel import Journal, Parcel
 from sweep.execution.listener import Listener
+from sweep.execution.messages import Finished, Launch, Message, Refused, Said, Stored, decode
 from sweep.results.disk.reading import read_result
 from sweep.results.redact import redact
 
@@ -38,10 +39,9 @@ def launch(job: Job, launcher: dict[str, Any], sweep: Path, listener: Listener) 
     logs = sweep / "launcher"
     logs.mkdir(exist_ok=True)
     widest = max(job.points, key=lambda point: point.hardware.devices).hardware
-    order = {"launcher": launcher, "hardware": widest.plain(), "jobs": len(jobs)}
-    (desk / "launch.json").write_text(json.dumps(order))
+    (desk / "launch.json").write_bytes(Launch(launcher, widest.plain(), len(jobs)).encode())
 
-    listener.remark(f"Launching {len(jobs)} job{'s' * (len(jobs) > 1)}. Logs are in {logs}")
+    listener.remark(f"Launching {counted(len(jobs), 'job')}. Logs are in {logs}")
     with (logs / "launcher.log").open("ab") as log:
         command = processes.python_command("sweep.execution.jobs.remote", str(desk), str(logs))
         process = subprocess.Popen(
@@ -67,19 +67,20 @@ def _follow(
     while running:
         time.sleep(_POLL_S)
         running = process.poll() is None
-        for kind, text in _news(desk, offsets):
+        for message in _news(desk, offsets):
             began = True
-            if kind in ("measured", "kept"):
-                result = read_result(Path(text) / "result.json")
-                getattr(listener, kind)(result, Path(text))
-                if result.failed and fail_fast:
-                    return
-            elif kind in ("notice", "remark"):
-                getattr(listener, kind)(text)
-            elif kind == "refused":
-                refusals.append(text)
-            elif kind == "finished":
-                unfinished -= 1
+            match message:
+                case Stored(folder, is_new):
+                    result = read_result(folder / "result.json")
+                    (listener.measured if is_new else listener.kept)(result, folder)
+                    if result.failed and fail_fast:
+                        return
+                case Said(text, is_notice):
+                    (listener.notice if is_notice else listener.remark)(text)
+                case Refused(reason):
+                    refusals.append(reason)
+                case Finished():
+                    unfinished -= 1
     if refusals:
         raise SweepError(refusals[0])
     if unfinished > 0 and not began:
@@ -91,19 +92,14 @@ def _follow(
         raise KeyboardInterrupt
 
 
-def _news(desk: Path, offsets: dict[Path, int]) -> Iterator[tuple[str, str]]:
+def _news(desk: Path, offsets: dict[Path, int]) -> Iterator[Message]:
     for file in sorted(desk.glob(f"*{Journal.SUFFIX}")):
         # Opened anew each time: that is when NFS shows what another node has written.
         with file.open("rb") as journal:
             journal.seek(offsets.get(file, 0))
             lines = [line for line in journal if line.endswith(b"\n")]
         offsets[file] = offsets.get(file, 0) + sum(map(len, lines))
-        for line in lines:
-            try:
-                kind, text = json.loads(line)
-            except ValueError:  # cut short, by a job that has since been queued again
-                continue
-            yield kind, text
+        yield from filter(None, map(decode, lines))
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:

@@ -1,6 +1,5 @@
 """A sweep under torchrun. Rank 0 coordinates and logs; the others measure what it tells them to."""
 
-import json
 import os
 import tempfile
 import time
@@ -10,12 +9,11 @@ from dataclasses import replace
 from datetime import timedelta
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 from sweep.config.grid import Grid
-from sweep.config.schema.point import Point
 from sweep.errors import SweepError
 from sweep.execution.jobs.job import Measure
+from sweep.execution.messages import Finished, JoinPoint, Measured, Message, Seat, decode
 from sweep.execution.supervisor.supervisor import Order, Supervisor
 from sweep.results.collection import Results
 from sweep.results.merge import merge_ranks
@@ -49,23 +47,26 @@ class _Rank:
 
     def measure(self, order: Order, number: int) -> None:
         address, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
-        seat = {
-            "rank": self.rank,
-            "card": int(os.environ["LOCAL_RANK"]),
-            "neighbours": int(os.environ["LOCAL_WORLD_SIZE"]),
-            "meeting": [address, port, f"{self._prefix}/{number}/group"],
-        }
+        seat = Seat(
+            self.rank,
+            card=int(os.environ["LOCAL_RANK"]),
+            neighbours=int(os.environ["LOCAL_WORLD_SIZE"]),
+            meeting=(address, port, f"{self._prefix}/{number}/group"),
+        )
         failed = f"{number}/first_to_fail"
         order = replace(order, seat=seat, called_off=lambda: self.store.check([failed]))
         result = self._supervisor.measure(order, lambda *progress: None)
         if result.status != "ok":
             self.store.compare_set(failed, "", str(self.rank))
-        self.store.set(f"{number}/result/{self.rank}", json.dumps(result.to_dict()))
+        self.send(f"{number}/result/{self.rank}", Measured(result))
 
-    def receive(self, key: str) -> Any:
+    def send(self, key: str, message: Message) -> None:
+        self.store.set(key, message.encode().decode())
+
+    def receive(self, key: str) -> Message | None:
         while not self.store.check([key]):  # A blocking `get` could not be interrupted.
             time.sleep(0.05)
-        return json.loads(self.store.get(key))
+        return decode(self.store.get(key))
 
 
 @contextmanager
@@ -78,18 +79,20 @@ def leading(supervisor: Supervisor) -> Iterator[Measure | None]:
 
     def measure(order: Order, progress: object) -> Result:
         number = next(numbers)
-        link.store.set(f"{number}/order", json.dumps([order.point.plain(), order.texts]))
+        link.send(f"{number}/order", JoinPoint(order.point, order.texts))
         link.measure(order, number)
         records = {rank: link.receive(f"{number}/result/{rank}") for rank in range(link.size)}
         if link.store.check([f"{number}/first_to_fail"]):
-            first = link.receive(f"{number}/first_to_fail")
+            first = int(link.store.get(f"{number}/first_to_fail"))
             records = {first: records[first]} | records
-        return merge_ranks({rank: Result.from_dict(record) for rank, record in records.items()})
+        return merge_ranks(
+            {n: said.result for n, said in records.items() if isinstance(said, Measured)}
+        )
 
     try:
         yield measure
     finally:
-        link.store.set(f"{next(numbers)}/order", "null")
+        link.send(f"{next(numbers)}/order", Finished())
 
 
 def follow(grid: Grid) -> Results:
@@ -97,7 +100,7 @@ def follow(grid: Grid) -> Results:
     with closing(Supervisor(points)) as supervisor, tempfile.TemporaryDirectory() as home:
         link = _Rank(supervisor)
         for number in count():
-            if (order := link.receive(f"{number}/order")) is None:
+            if not isinstance(order := link.receive(f"{number}/order"), JoinPoint):
                 break
-            link.measure(Order(Point.model_validate(order[0]), Path(home), order[1]), number)
+            link.measure(Order(order.point, Path(home), order.texts), number)
     return Results()

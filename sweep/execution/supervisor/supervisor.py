@@ -4,18 +4,41 @@ import contextlib
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 from sweep.config.schema.point import Hardware, Point
 from sweep.errors import SweepError
 from sweep.execution import exits, processes
-from sweep.execution.channel import Channel, Message
+from sweep.execution.channel import Channel
+from sweep.execution.messages import (
+    Checked,
+    CheckModel,
+    Described,
+    DescribeHardware,
+    Exited,
+    GoOn,
+    HardwareFacts,
+    Hello,
+    KnownSoFar,
+    Measured,
+    MeasurePoint,
+    Message,
+    Progress,
+    Refused,
+    Request,
+    Seat,
+    Start,
+    Workplace,
+)
 from sweep.execution.supervisor.watchdog import Watchdog
 from sweep.machine.memory import oom_kills
 from sweep.results.result import Result, Source
+
+Kind = TypeVar("Kind", bound=Message)
+ShowProgress = Callable[[str, int, int | None], None]
 
 
 @dataclass(frozen=True)
@@ -28,9 +51,25 @@ class Order:
     """The recipes and source files, as they were when the sweep began."""
     cpus: list[int] = field(default_factory=list)
     cards: list[int] = field(default_factory=list)
-    seat: dict[str, Any] | None = None
-    """Its place among ranks that torchrun has started."""
+    seat: Seat | None = None
     called_off: Callable[[], bool] | None = None
+
+
+@dataclass(frozen=True)
+class _Ending:
+    messages: list[Message]
+    code: int
+    verdict: Result | None
+    """Why the watchdog stopped the worker, if it did."""
+
+    def last(self, kind: type[Kind]) -> Kind | None:
+        """Raises SweepError if the worker refused the request."""
+        for message in reversed(self.messages):
+            if isinstance(message, Refused):
+                raise SweepError(message.reason)
+            if isinstance(message, kind):
+                return message
+        return None
 
 
 class Supervisor:
@@ -45,7 +84,7 @@ class Supervisor:
         if source == "predicted":
             self._preload += ["torch._dynamo", "sweep.prediction.predict"]
         self._temporary = Path(tempfile.mkdtemp(prefix="sweep-"))
-        self._described: dict[Hardware, dict[str, Any]] = {}
+        self._described: dict[Hardware, HardwareFacts] = {}
         self._worker: int | None = None
         self._cpus = processes.affinity()
         processes.pin(cpus or [])
@@ -82,116 +121,100 @@ class Supervisor:
         self._stop()
         shutil.rmtree(self._temporary, ignore_errors=True)
 
-    def describe(self, points: list[Point]) -> list[dict[str, Any]]:
-        """For each point, the `environment` and the `cards` that it has here. Or SweepError."""
+    def describe(self, points: list[Point]) -> list[HardwareFacts]:
+        """What each point's hardware comes to here. Or SweepError."""
         new = {point.hardware: point for point in points if point.hardware not in self._described}
         if new:
-            answer = self._answer("describe", list(new.values()))
-            if answer is None:
+            request = DescribeHardware(self._workplace(), list(new.values()))
+            if (answer := self._ask(request).last(Described)) is None:
                 raise SweepError("Looking for the hardware crashed. Run `sweep doctor`.")
-            self._described |= dict(zip(new, answer, strict=True))
+            self._described |= dict(zip(new, answer.hardware, strict=True))
         return [self._described[point.hardware] for point in points]
 
-    def check(self, points: list[Point], texts: dict[str, str]) -> dict[str, Any] | None:
-        """The `plan`, `texts` and `digest` of one model, or SweepError.
+    def check(self, points: list[Point], texts: dict[str, str]) -> Checked | None:
+        """Of one model's points. Or SweepError.
 
         None if the model crashes, hangs or runs out of memory: its points will say so.
         """
-        return self._answer("check", points, texts=texts)
+        request = CheckModel(replace(self._workplace(), texts=texts), points)
+        return self._ask(request, points[0].timeout).last(Checked)
 
-    def _answer(self, kind: str, points: list[Point], **request: Any) -> Any:
-        answer = None
-        for message in self._ask(kind, points, log=str(self._temporary / "check.log"), **request):
-            if message["kind"] == "refused":
-                answer = SweepError(message["reason"])
-            elif message["kind"] == "answer":
-                answer = message["answer"]
-        if isinstance(answer, SweepError):
-            raise answer
-        return answer
-
-    def measure(self, order: Order, progress: Callable[[str, int, int | None], None]) -> Result:
+    def measure(self, order: Order, progress: ShowProgress) -> Result:
         kills, scratch = oom_kills(), self._temporary / "scratch"
-        result, finished = Result(status="error"), False
-        for message in self._ask(
-            "measure",
-            [order.point],
-            order.called_off,
-            log=str(order.home / "worker.log"),
-            home=str(order.home),
-            scratch=str(scratch),
-            texts=order.texts,
-            cpus=order.cpus or self._cpus,
-            cards=order.cards,
-            seat=order.seat,
-        ):
-            if message["kind"] == "progress":
-                progress(message["stage"], message["number"], message["total"])
-                self._send("continue")
-            elif "result" in message:
-                result, finished = Result.from_dict(message["result"]), message["kind"] == "result"
+        log, cpus = order.home / "worker.log", order.cpus or self._cpus
+        workplace = Workplace(log, cpus, self._source, order.texts)
+        request = MeasurePoint(workplace, order.point, order.home, scratch, order.cards, order.seat)
+        ending = self._ask(request, order.point.timeout, order.called_off, progress)
         shutil.rmtree(scratch, ignore_errors=True)
-        if finished:
-            return result
-        if exits.is_slurms_doing(message["code"]):
+        if measured := ending.last(Measured):
+            return measured.result
+        if exits.is_slurms_doing(ending.code):
             raise KeyboardInterrupt
-        end = message["verdict"] or exits.cause_of_death(message["code"], oom_kills() > kills)
-        return replace(result, status=end.status, reason=end.reason)
+        end = ending.verdict or exits.cause_of_death(ending.code, oom_kills() > kills)
+        if (known := ending.last(KnownSoFar)) is None:
+            return end
+        return replace(known.result, status=end.status, cause=end.cause, reason=end.reason)
+
+    def _workplace(self) -> Workplace:
+        return Workplace(self._temporary / "check.log", self._cpus, self._source)
 
     def _ask(
         self,
-        kind: str,
-        points: list[Point],
+        request: Request,
+        timeout_s: float | None = None,
         called_off: Callable[[], bool] | None = None,
-        **request: Any,
-    ) -> Iterator[Message]:
-        """A new worker's messages, the last of which is its exit."""
+        progress: ShowProgress = lambda stage, number, total: None,
+    ) -> _Ending:
+        """Give the request to a new worker, and wait for its end."""
         self._worker = self._new_worker()
-        timeout = None if kind == "describe" else points[0].timeout
-        watchdog = Watchdog(self._worker, timeout, called_off)
+        watchdog = Watchdog(self._worker, timeout_s, called_off)
+        messages = []
         try:
-            self._send(
-                kind,
-                points=[p.plain() for p in points],
-                **{"cpus": self._cpus, "source": self._source} | request,
-            )
-            while (message := self._channel.receive()) and message["kind"] != "exit":
-                yield message
+            self._send(request)
+            while (message := self._channel.receive()) and not isinstance(message, Exited):
+                if isinstance(message, Progress):
+                    progress(message.stage, message.number, message.total)
+                    self._send(GoOn())
+                else:
+                    messages.append(message)
         finally:
             watchdog.close()
-        code = message["code"] if message else self._process.wait()
+        code = self._exit_code(message)
         processes.kill_group(self._worker)
         self._worker = None
-        yield {"kind": "exit", "code": code, "verdict": watchdog.verdict}
+        return _Ending(messages, code, watchdog.verdict)
+
+    def _exit_code(self, message: Message | None) -> int:
+        """The worker's, or the server's if that has gone too."""
+        return message.code if isinstance(message, Exited) else self._process.wait()
 
     def _new_worker(self) -> int:
         if self._process.poll() is not None:
             self._stop()
             self._start()
-        self._send("start")
+        self._send(Start())
         message = self._channel.receive()
-        if message and message["kind"] == "hello":
-            return message["pid"]
-        if exits.is_slurms_doing(message["code"] if message else self._process.wait()):
+        if isinstance(message, Hello):
+            return message.pid
+        if exits.is_slurms_doing(self._exit_code(message)):
             raise KeyboardInterrupt
         said = (self._temporary / "server.log").read_text(errors="replace").strip()
         cause = said.splitlines()[-1] if said else "it was killed"
         raise SweepError(f"The worker process did not start: {cause}. Run `sweep doctor`.")
 
-    def _send(self, kind: str, **content: Any) -> None:
+    def _send(self, message: Message) -> None:
         with contextlib.suppress(BrokenPipeError):  # The next read finds that it has gone.
-            self._channel.send(kind, **content)
+            self._channel.send(message)
 
 
 def _slow_imports(points: list[Point]) -> list[str]:
     """What these points will import, for the server to do once."""
-    names = {f"sweep.workloads.loaders.{point.model.loader}" for point in points}
+    names = set()
     for point in points:
-        task = point.task
-        if task.has_backward or task.checkpointing or point.hardware.compile:
-            names.add("torch._dynamo")  # Optimisers and checkpointing import it too.
+        names |= {f"sweep.workloads.loaders.{point.model.loader}", *point.model.slow_imports()}
+        names |= {point.task.builder.partition(":")[0], *point.task.slow_imports()}
+        if point.hardware.compile:
+            names.add("torch._dynamo")
         if point.explain:
             names.add("sweep.profiling.layers")
-        if task.privacy != "none" or getattr(point.model, "layer", "").startswith("dp"):
-            names.add("opacus")
     return sorted(names)

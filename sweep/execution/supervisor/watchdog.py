@@ -47,13 +47,16 @@ class Watchdog(threading.Thread):
                 self._ask_for_stack()
                 self.verdict = Result(
                     status="timeout",
+                    cause="timeout",
                     reason=f"It ran past timeout={self._timeout_s:g} s. Raise that, or see in "
                     "the log where it was.",
                 )
             elif room < 0:
                 self.verdict = self._out_of_room(taken=self._room_at_start - room)
             elif self._called_off and self._called_off():
-                self.verdict = Result(status="error", reason="Another rank failed.")
+                self.verdict = Result(
+                    status="error", cause="other_rank", reason="Another rank failed."
+                )
             if self.verdict:
                 processes.kill_group(self._pid)
                 return
@@ -76,11 +79,13 @@ class Watchdog(threading.Thread):
         if held < taken / 2:
             return Result(
                 status="error",
+                cause="other_processes",
                 reason="The machine ran out of memory, most of it taken by other processes while "
                 "this point ran. Measure it again with resume=true.",
             )
         return Result(
             status="oom",
+            cause="machine_full",
             reason=f"Stopped at {held / _GIB:.1f} GiB of resident memory, as the machine was "
             "about to run out.",
         )

@@ -15,6 +15,10 @@ from typing import NoReturn
 
 from sweep.execution import processes
 from sweep.execution.channel import Channel
+from sweep.execution.messages import (
+    Exited,
+    Start,
+)
 
 _running: list[int] = []
 """The pid of the worker, while there is one."""
@@ -43,10 +47,10 @@ def main(role: str, *preload: str) -> NoReturn:
 
     can_fork = _can_fork()
     while message := channel.receive():
-        if message["kind"] == "start":
+        if isinstance(message, Start):
             code = _fork(channel) if can_fork else _spawn(channel, preload)
             _kill_workers()  # What a worker has left running would spoil the next point.
-            channel.send("exit", code=code)
+            channel.send(Exited(code))
     os._exit(0)
 
 

@@ -16,15 +16,21 @@ from sweep.analysis.explain.files import write_explanation
 from sweep.config.schema.point import Point
 from sweep.errors import SweepError, UnsupportedError, one_line
 from sweep.execution.channel import Channel
+from sweep.execution.messages import (
+    KnownSoFar,
+    Progress,
+)
 from sweep.measuring.model import measure_model, set_up
+from sweep.measuring.passes import Explain
 from sweep.results.explanation import Explanation
 from sweep.results.result import Result
 from sweep.runner.devices import open_device
 from sweep.runner.devices.base import Device
-from sweep.runner.memory.oom import is_out_of_memory
+from sweep.runner.memory.oom import is_out_of_memory, oom_cause
 from sweep.workloads.batch import Batch
 from sweep.workloads.feed import Feed
 from sweep.workloads.loaders import load_model
+from sweep.workloads.tasks.setup import Setup
 
 _PROGRESS_EVERY_S = 0.25
 
@@ -34,18 +40,18 @@ def or_failure(attempt: Callable[[], Result], context: dict[str, Any]) -> Result
     try:
         return attempt()
     except UnsupportedError as error:
-        return Result(status="skipped", reason=str(error), **context)
+        return Result(status="skipped", cause="unsupported", reason=str(error), **context)
     except (Exception, SystemExit) as error:
         traceback.print_exc()
         reason = str(error) if isinstance(error, SweepError) else one_line(error)
         if is_out_of_memory(error):
-            return Result(status="oom", reason=reason, **context)
+            return Result(status="oom", cause=oom_cause(error), reason=reason, **context)
         if not isinstance(error, SweepError) and "inputs" in context.get("workload", {}):
             reason += (
                 f" (The input was {', '.join(context['workload']['inputs'])}. "
                 "Check that data and seq_len suit the model.)"
             )
-        return Result(status="error", reason=reason, **context)
+        return Result(status="error", cause="exception", reason=reason, **context)
 
 
 class PointRun:
@@ -100,15 +106,10 @@ class PointRun:
 
         with set_up(device, point) as entered:
             result = measure_model(
-                model,
-                point.model,
-                make_batch,
-                point,
-                entered,
-                batch_size=point.batch_size,
+                Setup(model, point.model, make_batch, point, entered, point.batch_size),
                 progress=self._progress,
                 memory_limit=limit,
-                explained=self._save if point.explain else None,
+                further=[Explain(self._save, self._progress)] if point.explain else [],
             )
         assert result.time_s
         batches = point.task.accumulation * point.hardware.devices
@@ -134,12 +135,12 @@ class PointRun:
         """Tell the coordinator too, in case this process is killed."""
         self._context |= known
         if self._channel:
-            self._channel.send("context", result=Result(status="error", **self._context).to_dict())
+            self._channel.send(KnownSoFar(Result(status="error", **self._context)))
 
     def _progress(self, stage: str, number: int, total: int | None) -> None:
         if not self._channel or time.monotonic() - self._reported < _PROGRESS_EVERY_S:
             return
-        self._channel.send("progress", stage=stage, number=number, total=total)
+        self._channel.send(Progress(stage, number, total))
         # Wait while it is drawn: drawing would otherwise share the CPU with the next pass.
         if self._channel.receive() is None:
             os._exit(1)

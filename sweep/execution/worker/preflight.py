@@ -1,13 +1,16 @@
 """The checks of a grid that need torch or the model. They run before any point does."""
 
 import sys
-from typing import Any
 
 import torch
 from torch import nn
 
 from sweep.config.schema.point import Point
 from sweep.errors import SweepError
+from sweep.execution.messages import (
+    Checked,
+    HardwareFacts,
+)
 from sweep.measuring.model import set_up
 from sweep.runner.devices import open_device
 from sweep.workloads.feed import Feed
@@ -18,7 +21,7 @@ from sweep.workloads.sources.packages import import_opacus
 from sweep.workloads.tasks.optimizers import build_optimizer, choose_optimizer
 
 
-def describe_hardware(point: Point) -> dict[str, Any]:
+def describe_hardware(point: Point) -> HardwareFacts:
     """What the point's hardware comes to on this machine, or SweepError. Allocates nothing."""
     hardware = point.hardware
     device = open_device(hardware.device)
@@ -30,10 +33,10 @@ def describe_hardware(point: Point) -> dict[str, Any]:
             f"hardware.memory_limit is more than the {capacity / 2**30:.1f} GiB of "
             f"{environment['device_name']}. Lower it, or use `sweep predict`."
         )
-    return {"environment": environment, "cards": list(cards.items())}
+    return HardwareFacts(environment, cards)
 
 
-def check_model(points: list[Point]) -> dict[str, Any]:
+def check_model(points: list[Point]) -> Checked:
     """What will be timed in these points of one model, and its source. Or else SweepError."""
     for point in points:
         _check_task(point)
@@ -45,11 +48,11 @@ def check_model(points: list[Point]) -> dict[str, Any]:
         if feed.data.kind in ("audio", "tensors"):  # the kinds that are made from the user's text
             feed.raw()
     texts, digest = snapshot.take([model.module, model.untimed], set(sys.modules) - before)
-    return {"plan": {"label": config.label, **model.describe()}, "texts": texts, "digest": digest}
+    return Checked({"label": config.label, **model.describe()}, texts, digest)
 
 
 def _check_task(point: Point) -> None:
     if point.task.privacy != "none":
         import_opacus()
-    if point.task.name == "train":
+    if point.task.has_optimizer:
         build_optimizer(nn.Linear(1, 1, bias=False), *choose_optimizer(point.task, point.model))

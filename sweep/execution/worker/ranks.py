@@ -6,15 +6,17 @@ import os
 import sys
 from dataclasses import replace
 from multiprocessing.connection import wait
-from pathlib import Path
 from typing import Any
 
 import torch.distributed as dist
 
 from sweep.config.schema.point import Point
 from sweep.execution import processes
-from sweep.execution.channel import Message
 from sweep.execution.exits import cause_of_death
+from sweep.execution.messages import (
+    MeasurePoint,
+    Seat,
+)
 from sweep.execution.worker.point_run import PointRun
 from sweep.machine import host
 from sweep.machine.memory import oom_kills
@@ -26,15 +28,14 @@ from sweep.workloads.sources import snapshot
 
 
 class RankRun(PointRun):
-    """`meeting` is a file, or the host, port and key prefix of a store that is already up."""
-
-    def __init__(self, point: Point, rank: int, card: int, neighbours: int, meeting: Any) -> None:
+    def __init__(self, point: Point, seat: Seat) -> None:
+        neighbours = seat.neighbours
         share = host.usable_cpus() // neighbours
         threads = point.hardware.threads or max(1, min(share, len(host.cores()) // neighbours))
         hardware = point.hardware.model_copy(update={"threads": threads})
-        super().__init__(point.model_copy(update={"hardware": hardware}), None, card)
-        self._rank = rank
-        self._meeting = meeting
+        super().__init__(point.model_copy(update={"hardware": hardware}), None, seat.card)
+        self._rank = seat.rank
+        self._meeting = seat.meeting
         self._crowded = threads > share
 
     def _open_device(self) -> Device:
@@ -55,18 +56,20 @@ class RankRun(PointRun):
         result = super()._measure()
         # One of its own, so that no rank leaves while another is still in its last step.
         dist.barrier()
-        crowded = ["The ranks have more threads than there are CPUs. Use fewer hardware.devices."]
+        if self._crowded:
+            result.warnings.append(
+                "The ranks have more threads than there are CPUs. Use fewer hardware.devices."
+            )
         return replace(
             result,
-            warnings=result.warnings + crowded * self._crowded,
             environment=result.environment | {"backend": str(dist.get_backend())},
             first_pass_s=None,  # That pass was spent on finding unused parameters.
         )
 
 
-def run_ranks(point: Point, request: Message, may_fork: bool) -> Result:
+def run_ranks(request: MeasurePoint, may_fork: bool) -> Result:
     """Start a process for each rank on this machine. The first to fail ends them all."""
-    size, scratch = point.hardware.devices, Path(request["scratch"])
+    size, scratch = request.point.hardware.devices, request.scratch
     scratch.mkdir(exist_ok=True)
     if sys.platform == "linux":  # The host's own name need not resolve.
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
@@ -87,12 +90,12 @@ def run_ranks(point: Point, request: Message, may_fork: bool) -> Result:
     return merge_ranks(results)
 
 
-def _rank(rank: int, request: Message) -> None:
+def _rank(rank: int, request: MeasurePoint) -> None:
     processes.die_with_parent()
-    snapshot.freeze(request["texts"])
-    point, scratch = Point.model_validate(request["points"][0]), Path(request["scratch"])
-    card = request["cards"][rank] if request["cards"] else 0
-    run = RankRun(point, rank, card, point.hardware.devices, str(scratch / "meeting"))
+    snapshot.freeze(request.workplace.texts)
+    point, scratch = request.point, request.scratch
+    card = request.cards[rank] if request.cards else 0
+    run = RankRun(point, Seat(rank, card, point.hardware.devices, str(scratch / "meeting")))
     (scratch / f"{rank}.json").write_text(json.dumps(run.run().to_dict()))
     sys.stdout.flush()
     os._exit(0)  # A process group whose peer has gone can hang in its destructor.

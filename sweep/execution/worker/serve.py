@@ -7,73 +7,89 @@ import signal
 import sys
 from pathlib import Path
 
-from sweep.config.schema.point import Point
+from sweep.config.schema.task import tasks
 from sweep.errors import SweepError
 from sweep.execution import processes
-from sweep.execution.channel import Channel, Message
+from sweep.execution.channel import Channel
+from sweep.execution.messages import (
+    CheckModel,
+    Described,
+    DescribeHardware,
+    GoOn,
+    HardwareFacts,
+    Hello,
+    Measured,
+    MeasurePoint,
+    Message,
+    Refused,
+    Request,
+    readers,
+)
 from sweep.execution.worker.point_run import PointRun, or_failure
 from sweep.execution.worker.preflight import check_model, describe_hardware
 from sweep.execution.worker.ranks import RankRun, run_ranks
+from sweep.results.quantities import quantities
 from sweep.results.result import Result
 from sweep.workloads.sources import snapshot
 
 
 def get_ready() -> None:
     """Work that the fork server does once, so that no worker has to."""
-    Point.model_rebuild()
+    readers()
+    for kind in tasks().values():
+        kind.model_rebuild()
+    quantities()
 
 
 def serve(channel: Channel, may_fork: bool) -> None:
-    channel.send("hello", pid=os.getpid())
+    channel.send(Hello(os.getpid()))
     request = channel.receive()
-    # A "continue" may be left over from a worker that was killed while it waited for one.
-    while request and request["kind"] == "continue":
+    # One may be left over from a worker that was killed while it waited for it.
+    while isinstance(request, GoOn):
         request = channel.receive()
-    if request is None:
+    if not isinstance(request, Request):
         return
-    _log_to(request["log"])
+    workplace = request.workplace
+    _log_to(workplace.log)
     _volunteer_for_the_oom_killer()
-    processes.pin(request["cpus"])
-    snapshot.freeze(request.get("texts", {}))
-    points = [Point.model_validate(point) for point in request["points"]]
+    processes.pin(workplace.cpus)
+    snapshot.freeze(workplace.texts)
     try:
-        if request["source"] == "predicted":
-            _predict(request["kind"], points, channel)
-        elif request["kind"] == "describe":
-            channel.send("answer", answer=[describe_hardware(point) for point in points])
-        elif request["kind"] == "check":
-            channel.send("answer", answer=check_model(points))
+        if workplace.source == "predicted":
+            channel.send(_predict(request))
+        elif isinstance(request, DescribeHardware):
+            channel.send(Described([describe_hardware(point) for point in request.points]))
+        elif isinstance(request, CheckModel):
+            channel.send(check_model(request.points))
         else:
-            channel.send("result", result=_measure(points[0], request, channel, may_fork).to_dict())
+            channel.send(Measured(_measure(request, channel, may_fork)))
     except SweepError as error:
-        channel.send("refused", reason=str(error))
+        channel.send(Refused(str(error)))
 
 
-def _predict(kind: str, points: list[Point], channel: Channel) -> None:
+def _predict(request: Request) -> Message:
     from sweep.prediction.predict import predict, tracing_on
     from sweep.prediction.target import Target
 
-    if kind == "measure":
-        channel.send("result", result=or_failure(lambda: predict(points[0]), {}).to_dict())
-    elif kind == "check":
-        with tracing_on(points[0]):
-            channel.send("answer", answer=check_model(points))
-    else:
-        found = [{"environment": Target.of(p.hardware).environment(), "cards": []} for p in points]
-        channel.send("answer", answer=found)
+    if isinstance(request, MeasurePoint):
+        return Measured(or_failure(lambda: predict(request.point), {}))
+    if isinstance(request, CheckModel):
+        with tracing_on(request.points[0]):
+            return check_model(request.points)
+    return Described([HardwareFacts(Target.of(p.hardware).environment()) for p in request.points])
 
 
-def _measure(point: Point, request: Message, channel: Channel, may_fork: bool) -> Result:
+def _measure(request: MeasurePoint, channel: Channel, may_fork: bool) -> Result:
     # A warm cache would hide most of the time that compiling takes.
-    os.environ["TORCHINDUCTOR_CACHE_DIR"] = request["scratch"]
-    if request["seat"]:
-        return RankRun(point, **request["seat"]).run()
-    if point.hardware.devices > 1:
-        return run_ranks(point, request, may_fork)
-    return PointRun(point, channel, (request["cards"] or [0])[0], Path(request["home"])).run()
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(request.scratch)
+    if request.seat:
+        return RankRun(request.point, request.seat).run()
+    if request.point.hardware.devices > 1:
+        return run_ranks(request, may_fork)
+    return PointRun(request.point, channel, (request.cards or [0])[0], request.home).run()
 
 
-def _log_to(path: str) -> None:
+def _log_to(path: Path) -> None:
     with contextlib.suppress(OSError):  # A full disk is reported when the result is written.
         log = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
         os.dup2(log, 1)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from sweep.errors import SweepError, one_line
 from sweep.results.collection import Results
+from sweep.results.disk.older import completed
 from sweep.results.result import Result
 
 SUPERSEDED = ".superseded"
@@ -34,7 +35,8 @@ def result_files(root: Path) -> list[Path]:
 
 def read_result(file: Path) -> Result:
     try:
-        return Result.from_dict(json.loads(file.read_text(encoding="utf-8-sig")))
+        record = json.loads(file.read_text(encoding="utf-8-sig"))
+        return completed(Result.from_dict(record), record)
     except SweepError as error:
         raise SweepError(f"Cannot read {file}: {error}") from None
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:

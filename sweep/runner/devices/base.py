@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 import torch
@@ -45,6 +45,8 @@ class Device(ABC):
     counter: PeakCounter | None = None
     traceable = True
     """Whether its allocator reports each block to torch's profiler."""
+    incidents: Mapping[str, str] = {}
+    """The warning for each, as a Workload has."""
     now: Callable[[], float] = staticmethod(time.perf_counter)
 
     def __init__(self, target: torch.device) -> None:
@@ -58,8 +60,8 @@ class Device(ABC):
     def take_workspaces(self) -> None:  # noqa: B027
         """Have libraries allocate now what they would on first use, and then keep for good."""
 
-    def incidents(self) -> list[str]:
-        """What has disturbed the device since the last call."""
+    def disturbances(self) -> list[str]:
+        """Those of `incidents` that have happened since the last call."""
         return []
 
     def alike(self) -> dict[int, str]:

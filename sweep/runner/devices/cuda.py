@@ -1,5 +1,6 @@
 """An NVIDIA GPU."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -35,6 +36,13 @@ class CudaCounter:
 
 
 class Cuda(Device):
+    incidents: Mapping[str, str] = {
+        "allocator_retry": "The CUDA allocator had to empty its cache and retry in {}, which is "
+        "slow. The point is at the edge of memory.",
+        "shared_device": "Another process was on the GPU in {}. Measure again when the card is "
+        "free.",
+    }
+
     def __init__(self, target: torch.device) -> None:
         if not torch.cuda.is_available():
             built = torch.backends.cuda.is_built()
@@ -69,11 +77,13 @@ class Cuda(Device):
             weight = torch.ones(16, 16, device=self.target, requires_grad=True)
             torch.nn.functional.linear(weight, weight, weight[0]).mm(weight).sum().backward()
 
-    def incidents(self) -> list[str]:
+    def disturbances(self) -> list[str]:
         before, self._retries = self._retries, self._count_retries()
         found = ["allocator_retry"] if self._retries > before else []
         # Counted, not matched by pid: in a container, NVML gives the host's pids.
-        return found + ["shared_device"] * (len(nvml.processes(card_uuid(self.target)) or []) > 1)
+        if len(nvml.processes(card_uuid(self.target)) or []) > 1:
+            found.append("shared_device")
+        return found
 
     def _count_retries(self) -> int:
         return torch.cuda.memory_stats(self.target).get("num_alloc_retries", 0)

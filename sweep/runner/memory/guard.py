@@ -3,7 +3,8 @@
 import torch
 
 from sweep.runner.internals.dispatch import StorageWatch
-from sweep.runner.workload import Workload, held_by
+from sweep.runner.memory.oom import OverLimitError
+from sweep.runner.workload import Workload
 
 # A watched operator may copy where it would have worked in place. So the guard stops only what is
 # clearly past the limit, and the metered passes, which are exact, decide the rest.
@@ -12,7 +13,7 @@ _SLACK = 1.25
 
 def check_peak(held: int, limit: int | None) -> None:
     if limit and held > limit:
-        raise torch.OutOfMemoryError(
+        raise OverLimitError(
             f"The step needs more than hardware.memory_limit, {limit / 2**20:,.1f} MiB."
         )
 
@@ -36,7 +37,7 @@ def guarded_pass(workload: Workload, device: torch.device, limit: int) -> object
     batch = workload.prepare()
     watch = StorageWatch(device, allocated, freed)
     try:
-        watch.adopt(held_by(workload, batch))
+        watch.adopt(workload.held(batch))
         with watch:
             return workload.step(batch, lambda phase: None)
     finally:

@@ -1,22 +1,11 @@
 """Replays an allocator's events to find its peak, and what was alive at that moment."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import accumulate
 
-PARTS = (
-    "parameters",
-    "buffers",
-    "inputs",
-    "labels",
-    "gradients",
-    "per_sample_gradients",
-    "optimizer",
-    "optimizer_scratch",
-    "activations",
-    "other",
-)
-_MADE_IN = {"prepare": "other", "optimizer": "optimizer_scratch"}
+from sweep.runner.workload import Phase
 
 
 @dataclass
@@ -67,15 +56,14 @@ class Ledger:
             block.died = self._tick
             self.held -= block.size
 
-    def end_phase(self, phase: str, parts: dict[int, str]) -> None:
+    def end_phase(self, phase: Phase, parts: dict[int, str]) -> None:
         """Name the live blocks in `parts`, and the phase's other blocks after the phase.
 
         A name holds for a block's whole life: a gradient is one from the moment it is allocated.
         """
         for block in self.blocks[self._phase_start :]:
-            block.part = _MADE_IN.get(phase, "activations")
-        if phase == "buffer_sync":
-            # Its copies end with it, but perhaps on gloo's thread, where the trace cannot see.
+            block.part = phase.part
+        if phase.frees:
             made = set(map(id, self.blocks[self._phase_start :]))
             for address in [a for a, block in self._live.items() if id(block) in made]:
                 self.free(address)
@@ -102,11 +90,12 @@ class Ledger:
     def alive_at_peak(self) -> list[Block]:
         return [block for block in self.blocks if block.born <= self._peak_tick < block.died]
 
-    def peak(self) -> Peak:
-        parts = dict.fromkeys(PARTS, 0)
+    def peak(self, listed: Iterable[str] = ()) -> Peak:
+        """The parts in `listed` come first, even if they are empty."""
+        parts = Counter(dict.fromkeys([*listed, "activations", "other"], 0))
         for block in self.alive_at_peak():
             parts[block.part or "other"] += block.size
-        return Peak(self._peak, parts)
+        return Peak(self._peak, dict(parts))
 
     def restart(self) -> int:
         """The peak since the last call. Forgets the past, so that a long watch stays small."""

@@ -2,6 +2,9 @@
 
 import torch
 
+from sweep.results.result import Cause
+
+# The CPU and MPS raise a plain RuntimeError, so torch leaves no other way to tell.
 _OUT_OF_MEMORY = (
     "out of memory",
     "can't allocate memory",
@@ -12,8 +15,19 @@ _OUT_OF_MEMORY = (
 )
 
 
+class OverLimitError(torch.OutOfMemoryError):
+    """The step passed `hardware.memory_limit`, though the device had room."""
+
+
+def oom_cause(error: BaseException | None) -> Cause:
+    while error is not None:
+        if isinstance(error, OverLimitError):
+            return "memory_limit"
+        error = error.__cause__
+    return "allocation"
+
+
 def is_out_of_memory(error: BaseException | None) -> bool:
-    """Whether an allocation failed. The CPU and MPS raise a plain RuntimeError for that."""
     while error is not None:
         if isinstance(error, MemoryError | torch.OutOfMemoryError):
             return True

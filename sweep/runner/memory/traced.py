@@ -1,6 +1,7 @@
 """One pass under the allocator's trace. It slows the step, so it is never timed."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -9,7 +10,17 @@ import torch
 from sweep.runner.memory.ledger import Peak
 from sweep.runner.memory.recording import Recording
 from sweep.runner.tensors import storages, tensors_since_freeze
-from sweep.runner.workload import Workload, held_by
+from sweep.runner.workload import Phase, Workload
+
+BEFORE_THE_STEP = Phase("other")
+
+
+@dataclass(frozen=True)
+class Traced:
+    peak: Peak
+    whole_sizes: dict[str, int]
+    """The most that each part of the workload's holdings came to, at the end of any phase."""
+    output: object
 
 
 def metered_pass(
@@ -18,31 +29,30 @@ def metered_pass(
     include_prepare: bool,
     recording: Recording | None = None,
     at_each_phase: Callable[[], None] = lambda: None,
-) -> tuple[Peak, object]:
-    """The peak of one step, and the step's output."""
+) -> Traced:
     recording = recording or Recording(device)
-    batch = None if include_prepare else workload.prepare()
+    batch: Any = None if include_prepare else workload.prepare()
+    sizes: dict[str, int] = {}
 
-    def mark(phase: str) -> None:
-        parts = _parts(workload, batch, device)
+    def end(phase: Phase) -> None:
+        parts: dict[int, str] = {}
+        # Reversed, so that of two claims on one storage the first listed wins.
+        for part, tensors in reversed(workload.holdings(batch).items()):
+            held = storages(tensors, device)
+            parts |= dict.fromkeys(held, part)
+            sizes[part] = max(sizes.get(part, 0), sum(each.nbytes() for each in held.values()))
         recording.note(partial(recording.ledger.end_phase, phase, parts))
         at_each_phase()
 
-    recording.hold(held_by(workload, batch) + tensors_since_freeze())
-    mark("prepare")
+    recording.hold(workload.held(batch) + tensors_since_freeze())
+    end(BEFORE_THE_STEP)
     try:
         with recording.tracing():
             if include_prepare:
                 batch = workload.prepare()
-                mark("prepare")
-            output = workload.step(batch, mark)
-            mark("forward")
+                end(BEFORE_THE_STEP)
+            output = workload.step(batch, lambda name: end(workload.phase(name)))
+            end(Phase())
     finally:
         recording.release()
-    return recording.ledger.peak(), output
-
-
-def _parts(workload: Workload, batch: Any, device: torch.device) -> dict[int, str]:
-    # Reversed, so that of two claims on one storage the first listed wins.
-    holdings = reversed(workload.holdings(batch).items())
-    return {address: part for part, tensors in holdings for address in storages(tensors, device)}
+    return Traced(recording.ledger.peak(workload.parts), sizes, output)

@@ -1,4 +1,4 @@
-"""Lists the clips in a folder, or in a manifest: SpeechBrain's CSV or JSON, or NeMo's JSON Lines."""
+"""Lists the clips in a folder or a manifest: SpeechBrain's CSV or JSON, or NeMo's JSON Lines."""
 
 import contextlib
 import json

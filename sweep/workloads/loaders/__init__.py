@@ -14,9 +14,7 @@ def load_model(config: ModelConfig) -> LoadedModel:
     except Exception as error:
         if isinstance(error, SweepError) or is_out_of_memory(error):
             raise
-        key = "model.overrides" if config.loader == "speechbrain" else "model.args"
-        key = "model.path" if config.loader == "keras" else key
-        given = config.plain()[key.removeprefix("model.")]
+        key, given = f"model.{config.arguments_key}", config.plain()[config.arguments_key]
         raise SweepError(
             f"Cannot build {config.label}: {one_line(error)}. "
             f"Check {key}{f', now {given}' if given else ''}."

@@ -1,15 +1,12 @@
 """A module that the caller has built, as a LoadedModel."""
 
 import sys
-from collections.abc import Callable
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
 from sweep.errors import SweepError
-from sweep.workloads.model import LoadedModel
-
-Loss = Callable[[Any, Any], Tensor]
+from sweep.workloads.model import LoadedModel, Loss
 
 
 def in_hand(module: Any, loss: Loss | None = None) -> LoadedModel:
@@ -25,6 +22,6 @@ def in_hand(module: Any, loss: Loss | None = None) -> LoadedModel:
             f"sweep takes a torch.nn.Module or a Keras model, not a {type(module).__name__}."
         )
     if loss:
-        model.loss = lambda batch: loss(model.forward(batch), batch.labels)  # type: ignore[method-assign]
+        model.criterion = loss
         model.loss_name = getattr(loss, "__name__", type(loss).__name__)
     return model

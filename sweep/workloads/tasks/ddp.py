@@ -1,15 +1,18 @@
 """A training step under DistributedDataParallel."""
 
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from sweep.runner.workload import Mark
+from sweep.runner.workload import Mark, Phase
 from sweep.workloads.batch import Batch
 from sweep.workloads.model import LoadedModel
-from sweep.workloads.tasks.backward import BackwardTask
+from sweep.workloads.tasks.setup import Setup
+from sweep.workloads.tasks.wrap import Wrap
 
 
 class _Loss(nn.Module):
@@ -26,39 +29,38 @@ class _Loss(nn.Module):
         return self._loss(batch)
 
 
-class ParallelTask(BackwardTask):
+class DataParallel(Wrap):
     """Make this once the process group exists."""
 
-    def __init__(self, model: LoadedModel, *args: Any, **kwargs: Any) -> None:
-        super().__init__(model, *args, **kwargs)
-        unused = model.facts["find_unused_parameters"] = self._has_unused_parameters()
-        self.loss = self._parallel = DistributedDataParallel(
-            _Loss(model), find_unused_parameters=unused
-        )
-        self._steps = 0
+    # The copies end with the phase, but perhaps on gloo's thread.
+    phases: Mapping[str, Phase] = {"buffer_sync": Phase(frees=True)}
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        unused = self.model.facts["find_unused_parameters"] = self._has_unused_parameters(setup)
+        self._parallel = DistributedDataParallel(_Loss(self.model), find_unused_parameters=unused)
         # DDP's buckets, a copy of the gradients, have no Python tensor for the CPU's meter to
         # find. This stands in for them, and takes no real memory since it is never written.
-        size = sum(p.nbytes for p in self._parameters if p.requires_grad)
+        size = sum(p.nbytes for p in self.parameters if p.requires_grad)
         self._buckets = [torch.empty(size, dtype=torch.uint8)]
 
-    def _has_unused_parameters(self) -> bool:
-        assert self._autocast
-        update = self.model.updates(self.prepare())[0]
-        with self._autocast():
+    def _has_unused_parameters(self, setup: Setup) -> bool:
+        update = self.model.updates(setup.make_batch())[0]
+        with (setup.conditions.autocast or nullcontext)():
             loss = self.model.loss(update)
         loss.backward()
-        return any(p.requires_grad and p.grad is None for p in self._parameters)
+        return any(p.requires_grad and p.grad is None for p in self.parameters)
 
-    def _accumulate(self, batch: Batch, mark: Mark) -> list[Tensor]:
+    def loss(self, batch: Batch, mark: Mark) -> Tensor:
         self._parallel.module.mark = mark
-        with self._parallel.no_sync():
-            losses = [self._backward(batch, mark) for _ in range(self._accumulation - 1)]
-        self._steps += 1
-        return [*losses, self._backward(batch, mark)]
+        return self._parallel(batch)
 
-    def is_warm(self) -> bool:
+    def accumulating(self) -> AbstractContextManager[Any]:
+        return self._parallel.no_sync()
+
+    def is_warm(self, updates: int) -> bool:
         # In its second step, DDP rebuilds its buckets in the order that the gradients came.
-        return self._steps >= 2 and super().is_warm()
+        return updates >= 2
 
     def attached(self) -> list[Tensor]:
-        return super().attached() + self._buckets
+        return self._buckets

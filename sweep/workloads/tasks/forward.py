@@ -1,31 +1,48 @@
-"""`forward` and `inference`."""
+"""`forward` and `inference`, and what every task of a torch module has in common."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
 
 from sweep.runner.tensors import tensors_in
-from sweep.runner.workload import Mark
+from sweep.runner.workload import Mark, Outcome, Workload
 from sweep.workloads.batch import Batch
-from sweep.workloads.model import LoadedModel
+from sweep.workloads.tasks.setup import Setup
 from sweep.workloads.transforms.compiling import CompileWatch
 
-Autocast = Callable[[], AbstractContextManager[Any]]
 
+class ForwardTask(Workload):
+    """The two differ only in the modes that the caller has set.
 
-class ForwardTask:
-    """`forward` and `inference`, which differ only in the modes that the caller has set."""
+    A subclass wraps the model and builds its optimiser in `build`, which comes before compiling.
+    """
 
-    def __init__(
-        self, model: LoadedModel, make_batch: Callable[[], Batch], autocast: Autocast | None
-    ) -> None:
-        self.model = model
-        self.compiled: CompileWatch | None = None
-        self._make_batch = make_batch
-        self._autocast = autocast
+    # Training's too, so that a sweep over tasks has the same columns for each.
+    parts: tuple[str, ...] = (
+        "parameters",
+        "buffers",
+        "inputs",
+        "labels",
+        "gradients",
+        "per_sample_gradients",
+        "optimizer",
+        "optimizer_scratch",
+    )
+    incidents: Mapping[str, str] = {
+        "recompiled": "torch.compile compiled again in {}. Raise warmup, or keep shapes fixed."
+    }
+
+    def __init__(self, setup: Setup) -> None:
+        self.model = setup.model
+        self._make_batch = setup.make_batch
+        self._autocast = setup.conditions.autocast
+        self.build(setup)
+        self._compiled = CompileWatch(self.model) if setup.settings.hardware.compile else None
+
+    def build(self, setup: Setup) -> None:
+        pass
 
     def prepare(self) -> Batch:
         return replace(self._make_batch(), labels=None)
@@ -37,8 +54,11 @@ class ForwardTask:
         with self._autocast():
             return self.model.forward(batch)
 
+    def settle(self, output: Any) -> Outcome:
+        return Outcome(["recompiled"] if self._compiled and self._compiled.compiled_again() else [])
+
     def is_warm(self) -> bool:
-        return self.compiled is None or self.compiled.has_run
+        return self._compiled is None or self._compiled.has_run
 
     def holdings(self, batch: Batch | None) -> dict[str, list[Tensor]]:
         modules = (self.model.module, self.model.untimed)
@@ -52,13 +72,5 @@ class ForwardTask:
     def attached(self) -> list[Tensor]:
         return list(tensors_in(self.model.module, self.model.untimed))
 
-    def incidents(self, output: object) -> list[str]:
-        return ["recompiled"] if self.compiled and self.compiled.compiled_again() else []
-
-    def companions(self, parameter: Tensor) -> list[Tensor]:
-        """What training keeps for one parameter: its gradient and the optimiser's state."""
-        return []
-
-    def sizes(self) -> dict[str, int]:
-        """Fields of the result with the full size of what training adds."""
-        return {}
+    def figures(self) -> dict[str, Any]:
+        return {"compile_s": self._compiled.seconds()} if self._compiled else {}

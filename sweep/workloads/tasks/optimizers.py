@@ -19,11 +19,15 @@ def choose_optimizer(task: Task, model: Model) -> tuple[str, dict[str, Any]]:
     return name, own | task.optimizer_args
 
 
-def build_optimizer(module: nn.Module, name: str, args: dict[str, Any]) -> torch.optim.Optimizer:
+def trainable(module: nn.Module) -> list[nn.Parameter]:
     parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
     if not parameters:
         raise UnsupportedError("The model has no trainable parameters. Use task=inference.")
-    kind = _optimizer_class(name)
+    return parameters
+
+
+def build_optimizer(module: nn.Module, name: str, args: dict[str, Any]) -> torch.optim.Optimizer:
+    parameters, kind = trainable(module), _optimizer_class(name)
     try:
         return kind(parameters, **{k: tuple(v) if type(v) is list else v for k, v in args.items()})
     except (TypeError, ValueError, RuntimeError) as error:

@@ -1,0 +1,40 @@
+"""Fills in the fields that release 22836ce did not write, from the words that it did."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from sweep.results.result import Cause, Result
+
+# By status: the first whose words are in the reason.
+_CAUSES: dict[str, dict[str, Cause]] = {
+    "oom": {
+        "more than hardware.memory_limit": "memory_limit",
+        "machine was about to run out": "machine_full",
+        "kernel killed the worker": "kernel_kill",
+        "": "allocation",
+    },
+    "error": {
+        "worker was killed by signal": "signal",
+        "worker exited with code": "exit",
+        "taken by other processes": "other_processes",
+        "Another rank failed": "other_rank",
+        "": "exception",
+    },
+    "timeout": {"": "timeout"},
+    "skipped": {"and this point is larger": "after_oom", "": "unsupported"},
+}
+
+
+def completed(result: Result, record: dict[str, Any]) -> Result:
+    """`record` is what `result` was read from."""
+    if result.reason and not result.cause:
+        causes = _CAUSES.get(result.status, {}).items()
+        found = (cause for words, cause in causes if words in (result.reason or ""))
+        result = replace(result, cause=next(found, None))
+    if result.curve and "swept" not in record["curve"]:
+        rest = result.curve.name.removeprefix(result.config.get("model", {}).get("label", ""))
+        rest = re.sub(r"( \(predicted\))?( \(\d+\))?$", "", rest)
+        swept = dict(re.findall(r" ([\w.]+)=(.*?)(?= [\w.]+=|$)", rest))
+        result = replace(result, curve=replace(result.curve, swept=swept))
+    return result

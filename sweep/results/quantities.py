@@ -1,0 +1,89 @@
+"""The things that are measured in each repeat, and that plots, fits and comparisons can show.
+
+A new one is an entry in `quantities()`. Another package adds its own through the entry points
+`sweep.quantities`. A workload gives the samples, under the quantity's `field`.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal
+
+from sweep.errors import SweepError, suggest
+from sweep.plugins import plugins
+from sweep.results.result import Result
+from sweep.results.stats import Stats
+
+Unit = tuple[str, float]
+"""A name, and its size in the unit that is stored."""
+
+
+@dataclass(frozen=True)
+class Quantity:
+    name: str
+    """As users type it, and in the names of figures."""
+    field: str
+    """Of a result, and at the start of its metrics' names. It ends in the stored unit."""
+    title: str
+    units: tuple[Unit, ...]
+    """For display, from the largest down."""
+    centre: Literal["median", "mean", "max"] = "median"
+    """The statistic that stands for a point in a fit."""
+    across_ranks: Callable[[Iterable[float]], float] | None = max
+    """Makes one sample of the ranks' samples. With None, those of the fullest rank are kept."""
+    rounds_field: str | None = None
+    """Where each round's centre is kept. The rounds' samples are pooled in any case."""
+    predicted_field: str | None = None
+
+    def measured(self, result: Result) -> Stats | None:
+        return result.sampled().get(self.field)
+
+    def stats(self, result: Result) -> Stats | None:
+        """What to draw. A prediction is one value, with no spread."""
+        predicted = self.predicted_field and getattr(result, self.predicted_field)
+        return Stats.of([predicted]) if predicted else self.measured(result)
+
+    def independent(self, result: Result) -> Stats | None:
+        """The samples that show all of the noise: one for each round, if there are rounds."""
+        return (self.rounds_field and getattr(result, self.rounds_field)) or self.stats(result)
+
+    def value(self, result: Result) -> float | None:
+        stats = self.independent(result)
+        return getattr(stats, self.centre) if stats else None
+
+
+TIME = Quantity(
+    "time",
+    "time_s",
+    "Time per step",
+    (("s", 1), ("ms", 1e-3), ("µs", 1e-6)),
+    across_ranks=None,  # Every rank has the slowest's times already.
+    rounds_field="time_rounds_s",
+)
+MEMORY = Quantity(
+    "memory",
+    "peak_memory_bytes",
+    "Peak memory",
+    (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)),
+    centre="max",
+    across_ranks=None,
+    predicted_field="predicted_peak_memory_bytes",
+)
+
+
+@cache
+def quantities() -> tuple[Quantity, ...]:
+    return (TIME, MEMORY, *plugins("sweep.quantities"))
+
+
+def quantity_named(name: str) -> Quantity:
+    known = {quantity.name: quantity for quantity in quantities()}
+    if name not in known:
+        raise SweepError(f"There is no quantity {name!r}. {suggest(str(name), known)}")
+    return known[name]
+
+
+def further_quantities(results: Iterable[Result]) -> list[Quantity]:
+    """Those besides time and memory that some of the results have."""
+    fields = {field for result in results for field in result.sampled()}
+    return [q for q in quantities() if q.field in fields and q not in (TIME, MEMORY)]

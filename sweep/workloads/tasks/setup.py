@@ -1,0 +1,20 @@
+"""What a task is built from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from sweep.config.schema.model import Model
+from sweep.config.schema.point import Settings
+from sweep.runner.conditions import Conditions
+from sweep.workloads.batch import Batch
+from sweep.workloads.model import LoadedModel
+
+
+@dataclass(frozen=True)
+class Setup:
+    model: LoadedModel
+    config: Model
+    make_batch: Callable[[], Batch]
+    settings: Settings
+    conditions: Conditions
+    batch_size: int = 1
