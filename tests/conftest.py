@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import sys
@@ -32,6 +33,14 @@ def in_empty_folder(tmp_path, tmp_path_factory, monkeypatch):
     for name in set(sys.modules) - before:
         if str(tmp_path) in str(getattr(sys.modules[name], "__dict__", {}).get("__file__")):
             del sys.modules[name]
+
+
+@pytest.fixture(autouse=True)
+def quick_collections(request, monkeypatch):
+    """Each measurement collects garbage, which takes a second among all that the tests import."""
+    gc.freeze()
+    if not request.node.get_closest_marker("slow"):  # whose models are too large to keep
+        monkeypatch.setattr(gc, "unfreeze", lambda: None)
 
 
 def pytest_runtest_setup(item):

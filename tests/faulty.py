@@ -27,9 +27,14 @@ class Net(torch.nn.Module):
             if self.fault == "kill": os.kill(os.getpid(), signal.SIGKILL)
             if self.fault == "server": os.kill(os.getppid(), signal.SIGKILL); time.sleep(60)
             if self.fault == "term": os.kill(os.getpid(), signal.SIGTERM)
-            if self.fault == "grow": [torch.ones(2**22) for _ in range(256)]; time.sleep(60)
-            if self.fault == "hang": subprocess.Popen(["sleep", "600"])
-            if self.fault == "hang": pathlib.Path("hanging").touch(); time.sleep(600)
+            if self.fault == "grow":
+                held = [torch.ones(2**22) for _ in range(96)]
+                pathlib.Path("grown").touch()
+                time.sleep(60)
+            if self.fault == "hang":
+                pathlib.Path("child").write_text(str(subprocess.Popen(["sleep", "600"]).pid))
+                pathlib.Path("hanging").touch()
+                time.sleep(600)
 """
 LINE = [*QUICK, "model=torch", "model._target_=net.Net", "data.dim=1", "steps_per_sample=1"]
 

@@ -4,9 +4,12 @@ import socket
 import sqlite3
 import subprocess
 import sys
+import time
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+
+import psutil
 
 from sweep.config.grid import build_grid
 
@@ -64,3 +67,16 @@ def mlflow_runs(store="outputs/mlflow.db"):
     with closing(sqlite3.connect(store)) as database:
         query = "select name, status from runs where lifecycle_stage = 'active'"
         return sorted(database.execute(query))
+
+
+def wait_for(file, process):
+    """Until the process has made the file."""
+    deadline = time.monotonic() + 300
+    while not Path(file).exists():
+        assert process.poll() is None and time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def still_alive(processes):
+    _, alive = psutil.wait_procs(processes, timeout=20)
+    return [each for each in alive if each.status() != psutil.STATUS_ZOMBIE]

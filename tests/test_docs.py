@@ -5,6 +5,8 @@ import shlex
 import shutil
 import subprocess
 import sys
+from argparse import ArgumentParser
+from collections import Counter
 from pathlib import Path
 
 import numpy
@@ -13,6 +15,7 @@ import soundfile
 from helpers import REPO, cli
 
 import sweep
+from sweep.cli.arguments import Parser
 from sweep.cli.main import run
 
 PAGES = [REPO / "README.md", *sorted((REPO / "docs").glob("*.md"))]
@@ -68,13 +71,72 @@ def test_the_examples_of_profiling():
     assert len(Path("steps.csv").read_text().splitlines()) == 1 + 5 + 1
 
 
+class Parsed(Exception):
+    pass
+
+
+def check(command, monkeypatch):
+    """All that can be checked without measuring: the flags, and that the keys compose."""
+    if command[0] not in ("ui", "list", "sync", "doctor", "compare", "report"):
+        assert run([*command, "--cfg", "job"]) == 0
+        return
+
+    def parse_and_stop(parser, arguments):
+        raise Parsed(ArgumentParser.parse_intermixed_args(parser, arguments))
+
+    monkeypatch.setattr(Parser, "parse_args", parse_and_stop)
+    monkeypatch.setattr(Parser, "parse_intermixed_args", parse_and_stop)
+    try:
+        assert run(command) == 0
+    except Parsed as parsed:
+        options = vars(parsed.args[0])
+    finally:
+        monkeypatch.delattr(Parser, "parse_args")
+        monkeypatch.delattr(Parser, "parse_intermixed_args")
+    words = [word for value in options.values() if isinstance(value, list) for word in value]
+    keys = [word for word in words if "=" in word or command[0] in ("ui", "doctor")]
+    assert run([*keys, "-m", "--cfg", "job"]) == 0
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_commands_compose_and_links_lead_somewhere(page):
+def test_commands_parse_and_compose(page, monkeypatch):
     for command in commands(page):
-        if command[0] in ("ui", "list", "sync", "doctor", "compare", "report"):
-            with pytest.raises(SystemExit, match="0"):
-                run([*command, "--help"])
-        else:
-            assert run([*command, "--cfg", "job"]) == 0
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+        check(command, monkeypatch)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "ui --prot 1",
+        "list models",
+        "sync tracking.url=a",
+        "compare a --baseline model=nope",
+        "sed=1",
+    ],
+)
+def test_that_check_can_fail(line, monkeypatch):
+    with pytest.raises(AssertionError):
+        check(line.split(), monkeypatch)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+
+
+def test_each_rule_has_a_test_that_dash_k_finds():
+    rules = re.findall(r"^(\d+)\. \*\*", (REPO / "docs/method.md").read_text(), re.MULTILINE)
+    names = re.findall(
+        r"def (test_\w+)", "".join(f.read_text() for f in REPO.glob("tests/**/*.py"))
+    )
+    assert set(rules) == set(re.findall(r"rule_(\d+)_", " ".join(names)))
+
+
+def test_no_folder_has_more_than_about_a_dozen_modules():
+    folders = Counter(file.parent for file in REPO.glob("sweep/**/[!_]*.py"))
+    assert max(folders.values()) <= 12

@@ -5,6 +5,7 @@ It runs under every release, so it may use only public names of the first.
 
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -54,6 +55,8 @@ def record_steps() -> None:
 
 
 def main() -> None:
+    # A shell's background jobs inherit an order to ignore it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     Path("net.py").write_text(NET)
     for line in MEASURED.values():
         results = sweep.run(line)

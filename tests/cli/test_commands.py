@@ -67,9 +67,15 @@ def test_list_describes_every_choice_and_the_users_own():
         ("output_dir=taken", "it is a file"),
         ("output_dir=taken/below", "Cannot write to output_dir"),
         ("ui", "Run a sweep first"),
-        ("tracking=none hardware=cuda", "Use hardware=cpu"),
-        ("tracking=none seq_len=1,0.01 -m", "Use seq_len >= 0.04"),
-        ("tracking=none model=brq_tiny model.overrides.d_model=64,65 -m", "Cannot build brq_tiny"),
+        pytest.param("tracking=none hardware=cuda", "Use hardware=cpu", marks=pytest.mark.slow),
+        pytest.param(
+            "tracking=none seq_len=1,0.01 -m", "Use seq_len >= 0.04", marks=pytest.mark.slow
+        ),
+        pytest.param(
+            "tracking=none model=brq_tiny model.overrides.d_model=64,65 -m",
+            "Cannot build brq_tiny",
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_bad_input_gets_one_line(line, said):
@@ -80,6 +86,7 @@ def test_bad_input_gets_one_line(line, said):
     assert not list(Path().rglob("result.json"))
 
 
+@pytest.mark.slow
 def test_a_failed_point_exits_with_1_and_its_cause_is_shown_once_as_it_happens():
     line = "model=torch model._target_=torch.nn.Linear model.args._args_=[3,3] seed=0,1 -m"
     done = cli(*line.split(), *QUICK, "tracking=none")

@@ -21,6 +21,8 @@ import sweep
 from sweep.config.schema.point import Tracking
 from sweep.tracking.store import Store
 
+pytestmark = pytest.mark.slow
+
 CURVES = ["brq_tiny batch_size=1", "brq_tiny batch_size=2"]
 
 
@@ -122,7 +124,6 @@ def test_mlflow_has_a_parent_for_each_curve_and_a_child_for_each_point(job):
         ]
 
 
-@pytest.mark.slow
 @pytest.mark.extra
 def test_the_link_of_sweep_ui_lands_on_both_curves(job, browser):
     """Set SWEEP_SCREENSHOT to a path to keep the picture."""

@@ -30,7 +30,7 @@ def result(seq_len=10, times=(1.0, 2.0, 6.0), peaks=(GIB, 3 * GIB), name="m", **
     return Result(**fields | changes)
 
 
-OOM = result(20, None, None, status="oom", reason="no room")
+OOM = result(20, None, None, status="oom", cause="allocation", reason="no room")
 
 
 @given(st.lists(st.floats(1e-6, 1e3), min_size=2, max_size=40))
@@ -150,3 +150,25 @@ def test_rule_10_doubtful_samples_are_flagged():
     assert "spread widely" in spread
     assert load_warnings(0.01) == load_warnings(None) == []
     assert "50%" in load_warnings(0.5)[0]
+
+
+@pytest.mark.parametrize(
+    ("status", "reason", "cause"),
+    [
+        ("oom", "OutOfMemoryError: The step needs more than hardware.memory_limit", "memory_limit"),
+        ("oom", "RuntimeError: can't allocate memory", "allocation"),
+        ("skipped", "seq_len=2 ran out of memory, and this point is larger.", "after_oom"),
+        ("error", "The worker was killed by signal 9 (Killed).", "signal"),
+    ],
+)
+def test_a_file_of_the_first_release_gains_its_cause_and_its_swept_keys(status, reason, cause):
+    place = {"name": "a b=c seed=1 data.path=my clips (predicted)", "x": "seq_len", "x_value": 3}
+    record = {
+        "format_version": 1,
+        "status": status,
+        "reason": reason,
+        "curve": place | {"index": 0},
+    }
+    Path("result.json").write_text(json.dumps(record | {"config": {"model": {"label": "a b=c"}}}))
+    (read,) = sweep.load("result.json")
+    assert (read.cause, read.curve.swept) == (cause, {"seed": "1", "data.path": "my clips"})

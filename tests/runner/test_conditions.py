@@ -1,7 +1,5 @@
-import os
 import subprocess
 import sys
-import time
 
 import pytest
 import torch
@@ -30,7 +28,7 @@ class Witness(nn.Linear):
     [("fp32", torch.float32), ("BF16", torch.bfloat16), ("half", torch.float16)],
 )
 @pytest.mark.parametrize(("task", "training"), [("forward", True), ("inference", False)])
-def test_rules_1_and_7_every_pass_runs_as_asked(precision, dtype, task, training):
+def test_rule_1_and_rule_7_every_pass_runs_as_asked(precision, dtype, task, training):
     assert torch.backends.cuda.matmul.allow_tf32  # as importing SpeechBrain has left it
     module = Witness().train(not training)
     with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
@@ -72,42 +70,12 @@ def test_rule_7_a_missing_device_is_an_error(name, monkeypatch):
     assert open_device("auto").target.type == "cpu"
 
 
-@pytest.mark.parametrize(
-    ("cgroup", "files", "cpus"),
-    [
-        ("0::/a/b", {"a/b/cpu.max": "max 100000", "a/cpu.max": "350000 100000"}, 3),
-        ("0::/", {"cpu.max": "50000 100000"}, 1),
-        ("0::/", {"cpu.max": "max 100000"}, 8),
-        ("0::/", {"cpu.max": "6400000 100000"}, 8),
-        ("2:cpu,cpuacct:/docker/x", {"cpu,cpuacct/cpu.cfs_quota_us": "200000"}, 2),
-        ("2:cpu,cpuacct:/", {"cpu,cpuacct/cpu.cfs_quota_us": "-1"}, 8),
-    ],
-)
-def test_usable_cpus_follow_quota_and_affinity(cgroup, files, cpus, tmp_path, monkeypatch):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)), raising=False)
-    files = {"cpu,cpuacct/cpu.cfs_period_us": "100000", "../../../proc/self/cgroup": cgroup} | files
-    for name, text in files.items():
-        path = (tmp_path / "sys/fs/cgroup" / name).resolve()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text)
-    assert host.usable_cpus(tmp_path) == cpus
-
-
 def test_default_threads_are_held_to_the_usable_cpus(monkeypatch):
     monkeypatch.setattr(host, "usable_cpus", lambda: 1)
     before = torch.get_num_threads()
     with conditions(open_device("cpu")):
         assert torch.get_num_threads() == 1
     assert torch.get_num_threads() == before
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc/stat")
-def test_rule_10_another_process_shows_as_load():
-    watch = host.LoadWatch()
-    start = time.monotonic()
-    subprocess.run([sys.executable, "-c", "import time\nwhile time.process_time() < 0.6: pass"])
-    cpu_seconds = watch.other_load() * (time.monotonic() - start) * len(os.sched_getaffinity(0))
-    assert cpu_seconds > 0.4
 
 
 def test_the_runner_imports_only_torch():

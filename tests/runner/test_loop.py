@@ -12,8 +12,10 @@ import torch
 
 from sweep.runner.devices.base import if_it_counts
 from sweep.runner.devices.cpu import Cpu
-from sweep.runner.loop import Plan, take_readings
+from sweep.runner.loop import Plan, collector_paused, take_readings
+from sweep.runner.memory.meters import allocator_meter
 from sweep.runner.summary import summarize
+from sweep.runner.workload import Workload
 
 
 class QueueDevice(Cpu):
@@ -52,9 +54,9 @@ class Output:
     pass
 
 
-class Scripted:
+class Scripted(Workload):
     def __init__(self, device, costs, phases=()):
-        self.device, self.costs, self.phases = device, iter(costs), phases
+        self.device, self.costs, self.script = device, iter(costs), phases
         self.traced, self.collecting = [], []
 
     def prepare(self):
@@ -66,7 +68,7 @@ class Scripted:
         self.traced.append(torch.autograd._profiler_enabled())
         self.collecting.append(gc.isenabled())
         self.device.queued += next(self.costs)
-        for phase, cost in self.phases:
+        for phase, cost in self.script:
             self.device.queued += cost
             mark(phase)
         output = Output()
@@ -75,28 +77,22 @@ class Scripted:
         weakref.finalize(output, self.device.take, -100)
         return output
 
-    def is_warm(self):
-        return True
 
-    def holdings(self, batch):
-        return {}
-
-    def attached(self):
-        return []
-
-    def incidents(self, output):
-        return []
+def measure(workload, device, plan, include_prepare=False, progress=None):
+    meter = allocator_meter(device, include_prepare=include_prepare)
+    with collector_paused():
+        readings = take_readings(workload, device, meter, plan, progress)
+    return summarize(readings, workload, device, meter, plan)
 
 
-def run(costs, counted=False, phases=(), **plan):
+def run(costs, counted=False, phases=(), include_prepare=False, **plan):
     device = QueueDevice(counted)
     workload = Scripted(device, costs, phases)
 
     def draw(*progress):
         device.clock += 500
 
-    readings = take_readings(workload, device, Plan(**plan), draw)
-    return summarize(readings, Plan(**plan)), workload
+    return measure(workload, device, Plan(**plan), include_prepare, draw), workload
 
 
 def test_rule_1_one_off_costs_leave_no_trace():
@@ -155,6 +151,13 @@ def test_phases_add_up_to_the_step():
     assert (means, result.time_s.mean) == ({"forward": 2, "backward": 4, "optimizer": 5}, 11)
 
 
+def test_a_phase_that_repeats_keeps_each_time():
+    phases = [("prefill", 4), ("token", 1), ("token", 2)]
+    result, _ = run(itertools.repeat(0), phases=phases, repeats=2)
+    assert result.time_parts_s["token"].samples == (3, 3)
+    assert {n: s.samples for n, s in result.time_repeated_parts_s.items()} == {"token": (1, 2) * 2}
+
+
 def test_a_fast_step_is_timed_in_blocks():
     result, _ = run(itertools.repeat(2**-14), repeats=4)
     assert result.time_s.samples == pytest.approx([2**-14] * 4)
@@ -179,7 +182,7 @@ def test_auto_repeats_stop_at_the_budget_and_say_so():
 def test_a_device_with_no_meter_gives_no_memory():
     device = QueueDevice()
     device.traceable = False
-    result = summarize(take_readings(Scripted(device, itertools.repeat(1)), device, Plan()), Plan())
+    result = measure(Scripted(device, itertools.repeat(1)), device, Plan())
     assert result.peak_memory_bytes is result.memory_parts_bytes is None
     assert "memory was not measured" in result.warnings[0]
 

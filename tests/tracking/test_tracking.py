@@ -119,6 +119,7 @@ def test_telemetry_is_off_unless_the_user_turned_it_on(monkeypatch):
         assert os.environ["MLFLOW_DISABLE_TELEMETRY"] == "false"
 
 
+@pytest.mark.slow
 def test_rule_10_a_dead_server_costs_no_result_and_no_output_holds_its_password():
     done = cli(*TANH, f"tracking.uri=http://me:hunter2@127.0.0.1:{free_port()}")
     assert done.returncode == 0

@@ -10,7 +10,10 @@ from helpers import loaded, measured, point
 
 from sweep import SweepError
 from sweep.config.schema.model import LayerName
-from sweep.workloads.tasks.private import make_private
+from sweep.measuring.model import set_up
+from sweep.runner.devices import open_device
+from sweep.workloads.tasks.private import Private
+from sweep.workloads.tasks.setup import Setup
 
 SMALL = {
     "linear": {"input_shape": [3], "in_features": 5, "out_features": 7},
@@ -120,8 +123,10 @@ def test_dp_sgd_clips_and_adds_noise():
         line = layer("linear", "task=train", "model.config=null", *knobs)
         assert list(measured(*line).time_parts_s) == ["forward", "backward", "optimizer"]
         model, feed = loaded(*line)
-        sgd = torch.optim.SGD(model.module.parameters())
-        optimizer = make_private(model, sgd, point(*line).task, "fp32", batch_size=4)
+        chosen = point(*line)
+        with set_up(open_device("cpu"), chosen) as entered:
+            private = Private(Setup(model, chosen.model, None, chosen, entered, batch_size=4))
+        optimizer = private.optimizer(torch.optim.SGD(model.module.parameters()))
         model.loss(feed.batch(torch.device("cpu"))).backward()
         optimizer.step()
         return torch.cat([p.grad.flatten() for p in model.module.parameters()]).norm().item()

@@ -10,6 +10,7 @@ import sweep
 from sweep.measuring.model import set_up
 from sweep.runner.devices import open_device
 from sweep.workloads.assembly import assemble
+from sweep.workloads.tasks.setup import Setup
 
 TINY = ["model=brq_tiny", "seq_len=2", "batch_size=2"]
 ENCODER = [
@@ -26,7 +27,9 @@ def train(*overrides, steps=1):
     model, feed = loaded(*overrides)
     chosen, device = point(*overrides), open_device("cpu")
     with set_up(device, chosen) as entered:
-        task = assemble(model, chosen.model, lambda: feed.batch(device.target), chosen, entered)
+        task = assemble(
+            Setup(model, chosen.model, lambda: feed.batch(device.target), chosen, entered)
+        )
         losses, phases = [], []
         for _ in range(steps):
             phases = []

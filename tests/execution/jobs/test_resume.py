@@ -11,6 +11,7 @@ from sweep.config.grid import build_grid
 from sweep.execution.coordinator.session import run_grid
 from sweep.execution.jobs import job
 from sweep.execution.listener import Listener
+from sweep.execution.messages import HardwareFacts
 from sweep.results.disk.folder import SweepFolder
 
 NET = """\
@@ -94,7 +95,7 @@ def test_points_from_another_environment_never_join_a_curve(what, monkeypatch):
         real = job.provenance()
         monkeypatch.setattr(job, "provenance", lambda: real | {"versions": {"torch": "0.1"}})
     else:
-        other = {"environment": {"device_name": "another chip"}, "cards": []}
+        other = HardwareFacts({"device_name": "another chip"})
         monkeypatch.setattr(job.Supervisor, "describe", lambda self, points: [other] * len(points))
     with pytest.warns(UserWarning, match="has changed"):
         new = sweep.run([*line, "seq_len=1,3"])

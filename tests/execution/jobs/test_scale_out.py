@@ -4,7 +4,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from itertools import pairwise
 from pathlib import Path
 
@@ -12,7 +11,7 @@ import psutil
 import pytest
 import torch
 from faulty import LINE, NET
-from helpers import MIB, QUICK, cli, free_port, mlflow_runs
+from helpers import MIB, QUICK, cli, free_port, mlflow_runs, still_alive, wait_for
 
 import sweep
 from sweep.config.engines import call_sweeper
@@ -82,11 +81,12 @@ def test_a_launcher_gives_the_same_peaks_one_table_and_one_parent_a_curve(name, 
 def test_points_that_would_share_the_cores_take_turns():
     pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
     Path("net.py").write_text(
-        "import os, time, torch\n"
+        "import glob, os, shutil, time, torch\n"
         "class Net(torch.nn.Module):\n"
         "    def forward(self, x):\n"
         "        time.sleep(0.1)\n"
         "        print(os.getpid(), file=open('passes', 'a'))\n"
+        "        for job in glob.glob('outputs/*/.jobs/*/*.json'): shutil.copy(job, '.')\n"
     )
     secret = f"tracking.uri=http://me:hunter2@127.0.0.1:{free_port()}"
     with pytest.warns(UserWarning, match="Cannot log to MLflow"):
@@ -94,6 +94,8 @@ def test_points_that_would_share_the_cores_take_turns():
     assert [result.status for result in results] == ["ok"] * 6
     pids = Path("passes").read_text().split()
     assert sum(a != b for a, b in pairwise(pids)) == 5
+    # The job files are deleted at the end, so the model has kept copies.
+    assert "127.0.0.1" in Path("0.json").read_text()
     assert not any(b"hunter2" in file.read_bytes() for file in Path().rglob("*") if file.is_file())
 
 
@@ -106,14 +108,11 @@ def test_stopping_a_launched_sweep_leaves_no_process(name, stop):
     line = [*LINE, "seq_len=1,2", "model.args.fault=hang", "tracking=none", *LAUNCHERS[name], "-m"]
     environment = os.environ | {"TMPDIR": str(Path.cwd())}
     process = subprocess.Popen([sys.executable, "-m", "sweep", *line], env=environment)
-    while not Path("hanging").exists():
-        assert process.poll() is None
-        time.sleep(0.05)
+    wait_for("hanging", process)
     family = psutil.Process(process.pid).children(recursive=True)
     process.send_signal(getattr(signal, stop))
     process.wait(timeout=60)
-    _, alive = psutil.wait_procs(family, timeout=5)
-    assert [each for each in alive if each.status() != psutil.STATUS_ZOMBIE] == []
+    assert still_alive(family) == []
     assert [result.curve.x_value for result in sweep.load("outputs")] == [1]
 
 

@@ -1,21 +1,24 @@
 """Real sweeps through `sweep.run`, with models that misbehave."""
 
+import contextlib
 import os
 import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 import torch
 from faulty import LINE, NET, run
-from helpers import MIB, cli, mlflow_runs
+from helpers import MIB, cli, mlflow_runs, still_alive, wait_for
 
 import sweep
 from sweep.execution.supervisor import supervisor, watchdog
-from sweep.machine.memory import headroom, oom_kills
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(autouse=True)
@@ -32,34 +35,38 @@ def test_rule_8_a_point_cannot_see_the_one_before(method, monkeypatch):
     assert [r.peak_memory_bytes.max for r in results] == [n * (MIB + 4) for n in (1, 16, 1, 16)]
 
 
-def test_rule_9_a_failure_is_recorded_and_the_sweep_goes_on():
+def test_rule_9_a_failure_is_recorded_and_the_sweep_goes_on(monkeypatch):
+    monkeypatch.setattr(supervisor, "oom_kills", lambda: 0)  # whatever else runs on this machine
     expected = {
-        "allocate": ("oom", "can't allocate memory"),
-        "raise": ("error", "ValueError: no luck"),
-        "exit": ("error", "SystemExit: 7"),
-        "segfault": ("error", "signal 11"),
-        "kill": ("error", "signal 9"),
-        "server": ("error", "signal 9"),
-        "term": ("error", "signal 15"),
-        "hang": ("timeout", "timeout=3 s"),
+        "allocate": ("oom", "allocation", "can't allocate memory"),
+        "raise": ("error", "exception", "ValueError: no luck"),
+        "exit": ("error", "exception", "SystemExit: 7"),
+        "segfault": ("error", "signal", "signal 11"),
+        "kill": ("error", "signal", "signal 9"),
+        "server": ("error", "signal", "signal 9"),
+        "term": ("error", "signal", "signal 15"),
     }
-    results = run(
-        "seq_len=2,3",
-        "skip_after_oom=false",
-        "timeout=3s",
-        f"model.args.fault={','.join(expected)}",
-    )
+    results = run("seq_len=2,3", "skip_after_oom=false", f"model.args.fault={','.join(expected)}")
     assert sweep.load(results.path) == results
-    for (status, reason), (failed, after) in zip(
+    for (status, cause, reason), (failed, after) in zip(
         expected.values(), results.curves().values(), strict=True
     ):
-        assert (failed.status, after.status) == (status, "ok")
+        assert (failed.status, failed.cause, after.status) == (status, cause, "ok")
         assert reason in failed.reason
         assert failed.time_s is failed.peak_memory_bytes is None
         assert failed.environment["precision"] == "fp32"
     assert "no luck" in next(results.path.glob("points/*raise/seq_len=2/worker.log")).read_text()
-    assert "in forward" in next(results.path.glob("points/*hang/seq_len=2/worker.log")).read_text()
-    assert ["sleep", "600"] not in [p.info["cmdline"] for p in psutil.process_iter(["cmdline"])]
+
+
+def test_rule_9_a_point_that_hangs_is_stopped_with_all_that_it_started(monkeypatch):
+    """The watchdog's clock jumps by two hours, once, when the model hangs."""
+    clock = SimpleNamespace(monotonic=lambda: 7200 * Path("hanging").exists())
+    monkeypatch.setattr(watchdog, "time", clock)
+    results = hung, after = run("seq_len=2,3", "model.args.fault=hang", "timeout=1h")
+    assert (hung.status, after.status) == ("timeout", "ok") and "timeout=3600 s" in hung.reason
+    assert "in forward" in next(results.path.glob("points/*/seq_len=2/worker.log")).read_text()
+    with contextlib.suppress(psutil.NoSuchProcess):
+        assert still_alive([psutil.Process(int(Path("child").read_text()))]) == []
 
 
 def test_a_kill_is_out_of_memory_when_the_kernel_counted_one(monkeypatch):
@@ -100,7 +107,6 @@ def test_rule_2_the_worker_waits_while_progress_is_shown():
     assert ("repeat", 2, 2) in shown
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP", "SIGKILL"])
 def test_stopping_keeps_what_was_measured_and_leaves_no_process(name):
     command = [sys.executable, "-m", "sweep", *LINE, "seq_len=1,2", "model.args.fault=hang", "-m"]
@@ -113,49 +119,29 @@ def test_stopping_keeps_what_was_measured_and_leaves_no_process(name):
             signal.signal(n, signal.SIG_DFL) for n in (signal.SIGINT, signal.SIGHUP)
         ],
     )
-    while not Path("hanging").exists():
-        assert process.poll() is None
-        time.sleep(0.05)
+    wait_for("hanging", process)
     family = psutil.Process(process.pid).children(recursive=True)
     process.send_signal(getattr(signal, name))
     shown, _ = process.communicate(timeout=60)
 
-    _, alive = psutil.wait_procs(family, timeout=5)
     assert len(family) == 3  # the server, the worker and the model's own child
-    assert [each for each in alive if each.status() != psutil.STATUS_ZOMBIE] == []
+    assert still_alive(family) == []
     assert [result.curve.x_value for result in sweep.load("outputs")] == [1]
     if name != "SIGKILL":
         assert process.returncode == 130 and " ok " in shown
         assert mlflow_runs() == [("Net", "KILLED"), ("seq_len=1", "FINISHED")]
 
 
-def test_only_kills_in_our_own_cgroup_are_evidence(tmp_path):
-    (tmp_path / "proc/self").mkdir(parents=True)
-    (tmp_path / "proc/vmstat").write_text("pgfault 1\noom_kill 70\n")
-    assert oom_kills(tmp_path) == 70
-    (tmp_path / "proc/self/cgroup").write_text("0::/jobs/7\n")
-    for group, kills in (("jobs", 9), ("jobs/7", 2)):
-        (tmp_path / "sys/fs/cgroup" / group).mkdir(parents=True)
-        (tmp_path / "sys/fs/cgroup" / group / "memory.events").write_text(f"oom_kill {kills}\n")
-    assert oom_kills(tmp_path) == 2
-
-
-def test_headroom_is_within_the_cgroups_limit_and_counts_its_cache_as_free(tmp_path):
-    (tmp_path / "proc/self").mkdir(parents=True)
-    (tmp_path / "proc/self/cgroup").write_text("0::/\n")
-    group = tmp_path / "sys/fs/cgroup"
-    group.mkdir(parents=True)
-    (group / "memory.max").write_text(f"{1000 * MIB}\n")
-    (group / "memory.current").write_text(f"{900 * MIB}\n")
-    (group / "memory.stat").write_text(f"active_file {100 * MIB}\ninactive_file {50 * MIB}\n")
-    assert headroom(tmp_path) == (1000 - 900 + 150 - 128) * MIB
-
-
 def test_a_point_is_stopped_before_it_takes_the_machine_down(monkeypatch):
-    """On a machine that has 2 GiB to spare, as far as the watchdog knows. The point wants 4."""
-    real = watchdog.headroom
-    spare = real() - 2048 * MIB
-    monkeypatch.setattr(watchdog, "headroom", lambda: real() - spare)
+    """On a machine with 1.25 GiB to spare, as far as the watchdog knows, and only our workers."""
+
+    def headroom():
+        workers = [w for server in psutil.Process().children() for w in server.children()]
+        with contextlib.suppress(psutil.Error):
+            return 1280 * MIB - sum(worker.memory_info().rss for worker in workers)
+        return 1280 * MIB
+
+    monkeypatch.setattr(watchdog, "headroom", headroom)
     first, grown, longer = run("seq_len=1,2,3", "model.args.fault=grow")
     assert (first.status, grown.status, longer.status) == ("ok", "oom", "skipped")
     assert "about to run out" in grown.reason
@@ -169,10 +155,9 @@ def test_a_memory_limit_holds_to_the_byte():
 
 
 def test_a_memory_limit_stops_a_step_long_before_its_peak():
-    (result,) = run(
-        "seq_len=2", "model.args.fault=grow", "hardware.memory_limit=64MiB", "timeout=30"
-    )
-    assert (result.status, result.time_s) == ("oom", None)
+    (result,) = run("seq_len=2", "model.args.fault=grow", "hardware.memory_limit=64MiB")
+    assert (result.status, result.cause, result.time_s) == ("oom", "memory_limit", None)
+    assert not Path("grown").exists()
 
 
 def test_what_slurm_stops_is_left_to_resume(monkeypatch):

@@ -6,6 +6,8 @@ from helpers import MIB
 from torch import nn
 
 import sweep
+from sweep.runner.memory.ledger import Ledger
+from sweep.workloads.tasks.ddp import DataParallel
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 
@@ -136,11 +138,9 @@ def test_the_meter_prints_nothing(capfd):
 
 
 def test_a_copy_that_gloos_thread_frees_unseen_does_not_stay_in_the_peak():
-    from sweep.runner.memory.ledger import Ledger
-
     ledger = Ledger()
     ledger.hold({1: 100})
     ledger.allocate(2, 30)
-    ledger.end_phase("buffer_sync", {})
+    ledger.end_phase(DataParallel.phases["buffer_sync"], {})
     ledger.allocate(3, 50)
     assert ledger.peak().total == 100 + 50
