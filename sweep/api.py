@@ -69,6 +69,8 @@ def explain(model: "nn.Module", inputs: Any, **options: Any) -> "ExplanationView
     given.apply_defaults()
     found: list[Explanation] = []
     result = _in_process(**given.arguments, explained=found.append)
+    if not found and result.status == "ok":
+        raise SweepError(f"{result.warnings[-1]}. Use sweep.measure.")
     if not found:
         raise SweepError(f"It ran out of memory ({result.reason}). Use a smaller input.")
     return ExplanationView(**vars(found[0]))

@@ -107,7 +107,7 @@ def _cpu() -> Iterator[Finding]:
 def _gpus() -> Iterator[Finding]:
     import torch
 
-    from sweep.runner.devices.cuda import card_uuid
+    from sweep.runner.devices.cuda import card_uuid, check_kernels
 
     if torch.backends.mps.is_available():
         yield Finding("ok", "An Apple GPU.")
@@ -123,6 +123,7 @@ def _gpus() -> Iterator[Finding]:
         else:
             yield Finding("ok", "None. `sweep predict hardware=cuda` works without one.")
     for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
+        check_kernels(index)
         card = torch.cuda.get_device_properties(index)
         name = f"{index}: {card.name}, {show_memory(card.total_memory)}"
         others = nvml.processes(card_uuid(index))

@@ -1,6 +1,7 @@
 """The errors that users are meant to read. Each message gives the cause, then the fix."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 
@@ -21,9 +22,16 @@ def suggest(word: str, known: Iterable[str]) -> str:
     return f"Choose from: {', '.join(by_lower.values())}." if by_lower else "There are none."
 
 
+def printable(text: str) -> str:
+    """With nothing that a terminal would obey, and nothing that UTF-8 cannot hold."""
+    plain = re.sub(r"\x1b\[[0-9;]*m", "", text)  # colours
+    plain = re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", plain)
+    return plain.encode(errors="backslashreplace").decode()
+
+
 def one_line(error: BaseException) -> str:
     """Another library's error, short enough to quote in a message of ours."""
-    text = " ".join(str(error).split())
+    text = " ".join(printable(str(error)).split())
     if len(text) > 400:
         text = text[:400] + "..."
     return f"{type(error).__name__}: {text}" if text else type(error).__name__

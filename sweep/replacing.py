@@ -6,7 +6,9 @@ from contextlib import contextmanager
 
 @contextmanager
 def replaced(owner: object, name: str, value: object) -> Iterator[None]:
-    before = getattr(owner, name)
+    # From a class's own dict, so that a static method stays one.
+    before = vars(owner).get(name) if isinstance(owner, type) else None
+    before = before or getattr(owner, name)
     setattr(owner, name, value)
     try:
         yield

@@ -31,8 +31,12 @@ class Net(torch.nn.Module):
                 held = [torch.ones(2**22) for _ in range(96)]
                 pathlib.Path("grown").touch()
                 time.sleep(60)
+            if self.fault == "stop": os.kill(os.getppid(), signal.SIGSTOP)
+            if self.fault == "chatter":
+                for n in range(200_000): print(n, "x" * 99)
             if self.fault == "hang":
-                pathlib.Path("child").write_text(str(subprocess.Popen(["sleep", "600"]).pid))
+                child = subprocess.Popen(["sleep", "600"], start_new_session=True)
+                pathlib.Path("child").write_text(str(child.pid))
                 pathlib.Path("hanging").touch()
                 time.sleep(600)
 """

@@ -98,7 +98,16 @@ def append() -> Iterator[str]:
         yield f"the Recorder added {added}"
 
 
+def move() -> Iterator[str]:
+    Path("outputs").rename("moved")
+    ((run,),) = ask("moved/mlflow.db", "select run_uuid from runs where name = 'brq_tiny'")
+    for words in (["compare", run, run], ["sync"], [*use.OWN, "seq_len=1"]):
+        done = use.command(*words, "output_dir=moved")
+        if done.returncode or Path("outputs").exists():
+            yield f"{words[0]} fails, or makes the old folder again. {done.stderr}"
+
+
 if __name__ == "__main__":
-    for check in (load, report, compare, sync, resume, append):
+    for check in (load, report, compare, sync, resume, append, move):
         for fault in check():
             print(f"{check.__name__}: {' '.join(fault.split())}")

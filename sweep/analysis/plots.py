@@ -2,15 +2,16 @@
 
 import io
 import logging
-from collections.abc import Callable
+import warnings
 from pathlib import Path
 from typing import Any
 
 from sweep.analysis.units import fitting_unit
+from sweep.errors import printable
 from sweep.results.collection import Results
 from sweep.results.disk.files import write_atomically
 from sweep.results.quantities import MEMORY, TIME, Quantity, further_quantities
-from sweep.results.result import Result
+from sweep.results.result import Result, flatten
 
 _MARKERS = "os^Dv<>P"
 # Past this ratio between curves, a linear axis would flatten all but the largest.
@@ -33,7 +34,10 @@ def plot_curves(results: Results, path: Path) -> None:
         return
     curves = results.curves()
     drawn = {name: curve for name, curve in curves.items() if any(r.status == "ok" for r in curve)}
-    columns = 3 if max(map(len, drawn)) < 40 else 2
+    labels = [
+        literal(name + shortfall(curve, MEMORY) + _gaps(curve)) for name, curve in drawn.items()
+    ]
+    columns = min(3, max(1, 150 // max(map(len, labels))))
     rows = -(-len(drawn) // columns)
     predicted = measured[0].source == "predicted"
     shown = [MEMORY] if predicted else [TIME, MEMORY, *further_quantities(measured)]
@@ -45,15 +49,15 @@ def plot_curves(results: Results, path: Path) -> None:
         _panel(axes, drawn, quantity, literal(title))
     for axes in panels:
         axes.set_xlabel(literal(x_label(measured)))
-    labels = [literal(name + _gaps(curve)) for name, curve in drawn.items()]
     figure.legend(
         panels[0].containers, labels, loc="outside lower center", ncols=columns, frameon=False,
         fontsize="small",
     )  # fmt: skip
     key = "Predicted, not measured" if predicted else "Mean ± std; the band runs from min to max"
     figure.suptitle(literal(f"{_conditions(measured)}\n{key}"), fontsize="medium")
-    image = io.BytesIO()
-    figure.savefig(image, format="png")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about glyphs that the font lacks
+        figure.savefig(image := io.BytesIO(), format="png")
     write_atomically(path, image.getvalue())
 
 
@@ -98,15 +102,25 @@ def x_label(measured: list[Result]) -> str:
 
 
 def _conditions(measured: list[Result]) -> str:
-    def values(read: Callable[[Result], object]) -> str:
-        return " / ".join(dict.fromkeys(str(read(result)) for result in measured))
-
-    return (
-        f"{values(lambda r: r.environment['device_name'])}, "
-        f"{values(lambda r: r.environment['precision'])}, "
-        f"task {values(lambda r: r.config['task']['name'])}, "
-        f"batch {values(lambda r: r.config['batch_size'])}"
+    settings = [flatten(result.config) | result.environment for result in measured]
+    chip, precision, task, batch = (
+        " / ".join(dict.fromkeys(str(each[key]) for each in settings if key in each))
+        for key in ("device_name", "precision", "task.name", "batch_size")
     )
+    return f"{chip}, {precision}, task {task}, batch {batch}"
+
+
+def shortfall(curve: list[Result], quantity: Quantity) -> str:
+    """For a legend: what was left out of the curve's figures."""
+    left_out = list(dict.fromkeys(part for r in curve if r.scope for part in r.scope.left_out))
+    said = []
+    if left_out:
+        said.append(
+            f"without {left_out[0]}" + (f" and {len(left_out) - 1} more" if left_out[1:] else "")
+        )
+    if any(map(quantity.is_bound, curve)):
+        said.append(f"{quantity.name} is a lower bound")
+    return f" ({'; '.join(said)})" if said else ""
 
 
 def _gaps(curve: list[Result]) -> str:
@@ -117,5 +131,5 @@ def _gaps(curve: list[Result]) -> str:
 
 def literal(text: str) -> str:
     """Matplotlib reads text between dollar signs as TeX, and hides a label that starts with _."""
-    escaped = text.replace("$", r"\$")
+    escaped = printable(text).replace("$", r"\$")
     return f" {escaped}" if text.startswith("_") else escaped

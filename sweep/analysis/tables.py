@@ -7,6 +7,8 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from sweep.errors import printable
+
 
 @dataclass(frozen=True)
 class TextTable:
@@ -57,4 +59,4 @@ def _templates() -> Environment:
 
 
 def _printable(text: str) -> str:
-    return re.sub(r"[\x00-\x1f\x7f]", " ", text)
+    return printable(text).replace("\n", " ")

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from sweep.results.quantities import MEMORY, TIME, Unit
+from sweep.results.result import Result
 
 
 def time_unit(seconds: Iterable[float]) -> Unit:
@@ -38,6 +39,25 @@ def show_time(seconds: float) -> str:
 def show_memory(size: float) -> str:
     unit = memory_unit([size])
     return f"{show(size, unit)} {unit[0]}"
+
+
+def show_peak(result: Result, unit: Unit | None = None) -> str:
+    """Measured or predicted, and marked if it is a lower bound. With its unit, unless given one."""
+    if (peak := result.peak_bytes) is None:
+        return ""
+    shown = show(peak, unit) if unit else show_memory(peak)
+    return f"≥{shown}" if result.peak_is_lower_bound else shown
+
+
+def show_parameters(result: Result) -> str:
+    """In full, since an M or a G beside sizes of memory is taken for one."""
+    return f"{result.parameters.total:,}" if result.parameters else ""
+
+
+def show_flops(flops: float | None, is_bound: bool = False) -> str:
+    if flops is None:
+        return ""
+    return f"≥{show_count(flops)}" if is_bound else show_count(flops)
 
 
 def counted(number: int, noun: str) -> str:

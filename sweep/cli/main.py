@@ -8,7 +8,7 @@ import signal
 import sys
 from typing import NoReturn
 
-from sweep.errors import SweepError
+from sweep.errors import SweepError, printable
 from sweep.results.redact import redact
 
 COMMANDS = {"list": "sweep.cli.commands.listing"} | {
@@ -36,20 +36,42 @@ def run(arguments: list[str]) -> int:
         # Under nohup, SIGHUP is ignored and must stay so.
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
             signal.signal(getattr(signal, name), signal.default_int_handler)
+    for name in ("stdin", "stdout", "stderr"):
+        if (
+            getattr(sys, name) is None
+        ):  # closed, so that the next file to be opened would take its place
+            setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")
     try:
-        code: int = importlib.import_module(module).main(arguments)
+        code = _run(module, arguments)
         sys.stdout.flush()
     except SweepError as error:
-        print(f"Error: {redact(str(error))}", file=sys.stderr)
+        print(f"Error: {printable(redact(str(error)))}", file=sys.stderr)
         return BAD_INPUT
     except KeyboardInterrupt:
         with contextlib.suppress(OSError):  # After SIGHUP, there may be no terminal.
             print("Interrupted.", file=sys.stderr)
         return INTERRUPTED
-    except BrokenPipeError:  # as in `sweep list | head -1`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):  # as in `sweep list | head -1`
+            return 1
+        cause = f"Cannot use {error.filename or 'the standard output'}: {error.strerror or error}"
+        print(f"Error: {printable(redact(cause))}. What was measured is on disk.", file=sys.stderr)
+        return BAD_INPUT
     return code
+
+
+def _run(module: str, arguments: list[str]) -> int:
+    try:
+        return importlib.import_module(module).main(arguments)
+    except (SweepError, OSError):
+        raise
+    except Exception:
+        from sweep.machine.dependencies import check_dependencies
+
+        check_dependencies()
+        raise

@@ -1,8 +1,6 @@
-"""The tables and remarks at the end of a sweep."""
+"""The end of a sweep in the terminal: its tables, with the remarks between them."""
 
-import re
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 from rich import box
 from rich.table import Table
@@ -11,19 +9,22 @@ from rich.text import Text
 from sweep.analysis.compare.privacy import privacy_factors
 from sweep.analysis.growth.words import scaling_lines
 from sweep.analysis.units import (
-    counted,
     fitting_unit,
     memory_unit,
     show,
-    show_count,
+    show_flops,
     show_memory,
+    show_parameters,
+    show_peak,
     show_time,
     time_unit,
 )
+from sweep.cli import remarks
 from sweep.config.grid import Grid
+from sweep.errors import printable
 from sweep.results.collection import Results
-from sweep.results.quantities import further_quantities
-from sweep.results.result import Place, Result
+from sweep.results.quantities import Unit, further_quantities
+from sweep.results.result import Result, flatten
 
 _STATISTICS = ("mean", "std", "median", "min", "max")
 _PART_NAMES = {
@@ -34,12 +35,14 @@ _PART_NAMES = {
 
 
 def parts(results: Results, grid: Grid) -> Iterator[str | Table]:
-    if conditions := _conditions(results):
+    if conditions := remarks.conditions(results):
         yield conditions
     if grid.source == "predicted":
         yield _prediction_table(results, grid.x)
     else:
         yield _main_table(results, grid.x)
+    if scopes := remarks.scopes(results):
+        yield scopes
     if not grid.search and (scaling := scaling_lines(results.curves())):
         yield "\n".join(scaling)
     if any(result.rank_peak_memory_bytes for result in results):
@@ -49,47 +52,11 @@ def parts(results: Results, grid: Grid) -> Iterator[str | Table]:
         yield _parts_table(results, grid.x)
     if grid.shared.show_samples:
         yield from _sample_tables(results)
-    if remarks := _remarks(results):
-        yield remarks
+    if notes := remarks.notes_and_warnings(results):
+        yield notes
     if factors is not None:
         yield "The cost of privacy, as factors of median time and of peak memory:"
         yield factors
-
-
-def point_name(place: Place | None) -> str:
-    return f"{place.name} {place.x}={place.x_value}" if place else ""
-
-
-def failure_kind(result: Result) -> str:
-    """Equal for failures that differ only in the sizes that they quote."""
-    reason = result.reason or ""
-    return reason if result.cause in ("signal", "exit") else re.sub(r"\b\d[\d.,]*", "#", reason)
-
-
-def stages(plan: dict[str, Any]) -> str:
-    """What is timed in a model, and what is not."""
-    titles = {"untimed": "Untimed", "timed": "Timed", "left_out": "Left out"}
-    lists = [f"{title}: {', '.join(plan[key])}." for key, title in titles.items() if plan.get(key)]
-    kind = f" ({plan['pipeline']})" if "pipeline" in plan else ""
-    return " ".join([f"{plan['label']}{kind}.", *lists])
-
-
-def _conditions(results: Results) -> str:
-    lines = []
-    for result in results:
-        setting = result.environment
-        if result.source == "predicted" and "device" in setting:
-            lines.append(
-                f"Predicted, not measured, for {setting['device_name']} in {setting['precision']}"
-            )
-        elif "device" in setting:
-            why = f" (auto: {setting['precision_reason']})" if "precision_reason" in setting else ""
-            threads = counted(setting["threads"], "thread")
-            lines.append(
-                f"{setting['device']}: {setting['device_name']}, {threads}, "
-                f"{setting['precision']}{why}"
-            )
-    return "\n".join(dict.fromkeys(lines))
 
 
 def _table(left: list[str], right: list[str], rows: list[list[str]]) -> Table:
@@ -99,7 +66,7 @@ def _table(left: list[str], right: list[str], rows: list[list[str]]) -> Table:
     for title in right:
         table.add_column(Text(title), justify="right")
     for row in rows:
-        table.add_row(*map(Text, row))
+        table.add_row(*(Text(printable(cell)) for cell in row))
     return table
 
 
@@ -123,7 +90,8 @@ def _main_table(results: Results, x: str) -> Table:
             result.status,
             *(show(getattr(result.time_s, name, None), time) for name in _STATISTICS),
             str(result.time_s.n) if result.time_s else "",
-            *(show(getattr(result.peak_memory_bytes, name, None), memory) for name in peak_columns),
+            show_parameters(result),
+            *(_peak(result, name, memory) for name in peak_columns),
             *(show(quantity.value(result), unit) for quantity, unit in further.items()),
         ]
         for result in results
@@ -131,7 +99,12 @@ def _main_table(results: Results, x: str) -> Table:
     times = [f"time ({time[0]})\nmean", *_STATISTICS[1:], "n"]
     memories = [f"peak ({memory[0]})\n{peak_columns[0]}", *peak_columns[1:]]
     others = [f"{q.name} ({unit[0]})\n{q.centre}" for q, unit in further.items()]
-    return _table(["curve"], [x, "status", *times, *memories, *others], rows)
+    return _table(["curve"], [x, "status", *times, "parameters", *memories, *others], rows)
+
+
+def _peak(result: Result, statistic: str, unit: Unit) -> str:
+    shown = show(getattr(result.peak_memory_bytes, statistic, None), unit)
+    return f"≥{shown}" if result.peak_is_lower_bound and statistic != "std" else shown
 
 
 def _prediction_table(results: Results, x: str) -> Table:
@@ -143,26 +116,30 @@ def _prediction_table(results: Results, x: str) -> Table:
         for name in max(splits, key=len, default={})
         if any(split.get(name, 0) * 1000 > sum(split.values()) for split in splits)
     ]
-    limits = [result.config["hardware"]["memory_limit"] for result in results]
+    limits = [result.config.get("hardware", {}).get("memory_limit") for result in results]
     rows = [
         [
             *_place(result),
             result.status,
-            show(result.peak_bytes, unit),
+            show_parameters(result),
+            show_peak(result, unit),
             *(show(split.get(name), unit) for name in names),
-            show_count(result.flops),
-            *([_fits(result.peak_bytes, limit)] if any(limits) else []),
+            show_flops(result.flops, bool(result.flops_missing)),
+            *([_fits(result, limit)] if any(limits) else []),
         ]
         for result, split, limit in zip(results, splits, limits, strict=True)
     ]
-    titles = [f"predicted peak\n({unit[0]})", *(_PART_NAMES.get(name, name) for name in names)]
+    titles = ["predicted peak", *(_PART_NAMES.get(name, name) for name in names)]
+    titles = [f"{title}\n({unit[0]})" for title in titles]
     titles += ["FLOPs", "fits"] if any(limits) else ["FLOPs"]
-    return _table(["curve"], [x, "status", *titles], rows)
+    return _table(["curve"], [x, "status", "parameters\n(count)", *titles], rows)
 
 
-def _fits(peak: float | None, limit: int | None) -> str:
-    if not (peak and limit):
+def _fits(result: Result, limit: int | None) -> str:
+    if not ((peak := result.peak_bytes) and limit):
         return ""
+    if result.peak_is_lower_bound and peak <= limit:
+        return "cannot tell"
     return f"{'yes' if peak <= limit else 'no'}, {peak / limit:.0%} of {show_memory(limit)}"
 
 
@@ -204,7 +181,7 @@ def _rank_table(results: Results, x: str) -> Table:
 def _sample_tables(results: Results) -> Iterator[str | Table]:
     for result in results:
         if result.time_s:
-            title = f"Each step of {point_name(result.curve)}."
+            title = f"Each step of {remarks.point_name(result.curve)}."
             if result.memory_method == "separate_passes":
                 title += " Each peak is the largest of the memory passes, which are not timed."
             yield title
@@ -217,6 +194,7 @@ def _sample_tables(results: Results) -> Iterator[str | Table]:
 def _privacy_table(results: Results) -> Table | None:
     """A row for each model and batch size, and two columns for each way to be private."""
     factors = privacy_factors(results)
+    factors = [f for f in factors if "task.privacy" in flatten(f.result.config)]
     used = {factor.result.config["task"]["privacy"] for factor in factors}
     if not used - {"none"}:
         return None
@@ -224,7 +202,7 @@ def _privacy_table(results: Results) -> Table | None:
     rows: dict[tuple[str, ...], dict[str, list[str]]] = {}
     for factor in factors:
         mode = factor.result.config["task"]["privacy"]
-        place, against = factor.result.curve, factor.baseline.config["model"]["label"]
+        place, against = factor.result.curve, flatten(factor.baseline.config).get("model.label", "")
         assert place
         key = (place.name_without("task.privacy"), against, str(place.x_value))
         memory = f"{factor.memory:.2f}×" if factor.memory else ""
@@ -238,36 +216,3 @@ def _privacy_table(results: Results) -> Table | None:
             for key, row in rows.items()
         ],
     )
-
-
-def _remarks(results: Results) -> str:
-    """Each distinct remark once, with the points that it is about."""
-    sources: dict[str, Callable[[Result], list[str]]] = {
-        "Note": lambda r: r.workload.get("notes", []) + _training_notes(r),
-        "Warning": lambda r: r.warnings,
-        "No figures": lambda r: [r.reason] if r.reason else [],
-    }
-    lines = []
-    for title, read in sources.items():
-        about: dict[str, list[tuple[str, str]]] = {}
-        for result in results:
-            for remark in read(result):
-                # A noisy machine would otherwise give a line a point, alike but for a figure.
-                kind = re.sub(r"[\d.]+%", "", remark) if title == "Warning" else remark
-                kind = failure_kind(result) if title == "No figures" else kind
-                about.setdefault(kind, []).append((point_name(result.curve), remark))
-        for (name, remark), *others in about.values():
-            same = all(other == remark for _, other in others)
-            more = f"{' and' if same else '; likewise'} {len(others)} more" if others else ""
-            where = "" if same and len(others) + 1 == len(results) else f" ({name}{more})"
-            lines.append(f"{title}{where}: {remark}")
-    return "\n".join(lines)
-
-
-def _training_notes(result: Result) -> list[str]:
-    notes = [f"The loss is {result.workload['loss']}."] if "loss" in result.workload else []
-    if result.compile_s is not None:
-        notes.append(f"Compiling took {show_time(result.compile_s)}, which is not in the times.")
-    if (result.steps_per_sample or 1) > 1:
-        notes.append("Steps this quick are timed in blocks: each sample is the mean of a block.")
-    return notes

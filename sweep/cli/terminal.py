@@ -12,9 +12,10 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from sweep.analysis.units import show_memory, show_time
-from sweep.cli import summary
+from sweep.analysis.units import show_peak, show_time
+from sweep.cli import remarks, summary
 from sweep.config.grid import Grid
+from sweep.errors import printable
 from sweep.execution.listener import Listener
 from sweep.results.collection import Results
 from sweep.results.redact import redact
@@ -64,7 +65,7 @@ class Terminal(Listener):
         return self._homes[result.curve]
 
     def checked(self, plans: list[dict[str, Any]]) -> None:
-        for line in dict.fromkeys(map(summary.stages, plans)):
+        for line in dict.fromkeys(map(remarks.stages, plans)):
             self._say(line, "dim")
 
     def started(self, place: Place) -> None:
@@ -83,10 +84,10 @@ class Terminal(Listener):
             title += f", after round {result.time_rounds_s.n} of {self._grid.shared.rounds}"
         if result.status == "ok":
             figures = [show_time(result.time_s.mean)] if result.time_s else []
-            figures += [show_memory(result.peak_bytes)] if result.peak_bytes else []
+            figures += [show_peak(result)] if result.peak_bytes else []
             self._say(f"{title}: {', '.join(figures)}")
             return
-        cause = summary.failure_kind(result)
+        cause = remarks.failure_kind(result)
         detail = "For the same reason as above." if cause in self._causes else result.reason
         self._causes.add(cause)
         if result.failed and (folder / "worker.log").exists():
@@ -102,7 +103,7 @@ class Terminal(Listener):
         for part in summary.parts(results, self._grid):
             out.print()
             if isinstance(part, str):
-                out.print(Text(part), soft_wrap=True)
+                out.print(Text(printable(redact(part))), soft_wrap=True)
             else:
                 # A table that is wider than the terminal wraps, rather than lose digits.
                 Console(file=sys.stdout, width=10_000).print(part)
@@ -128,7 +129,7 @@ class Terminal(Listener):
 
     def _title(self, place: Place) -> str:
         total = f"/{len(self._grid.entries)}" if self._is_whole else ""
-        return f"[{place.index + 1}{total}] {summary.point_name(place)}"
+        return f"[{place.index + 1}{total}] {remarks.point_name(place)}"
 
     def _status(self, text: str) -> None:
         if self._live.is_started:
@@ -136,7 +137,7 @@ class Terminal(Listener):
 
     def _say(self, text: str, style: str = "") -> None:
         with contextlib.suppress(OSError):  # A terminal that has gone must not stop the sweep.
-            self._log.print(Text(text, style), soft_wrap=True)
+            self._log.print(Text(printable(redact(text)), style), soft_wrap=True)
 
 
 def _python() -> str:

@@ -7,7 +7,9 @@ import contextlib
 import copy
 import os
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -19,11 +21,13 @@ from hydra.core.utils import setup_globals
 from hydra.errors import ConfigCompositionException, HydraException, MissingConfigException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+from omegaconf.errors import OmegaConfBaseException
 
 from sweep.config.overrides import Axis
 from sweep.config.paths import CONF_DIR
 from sweep.errors import SweepError, one_line, suggest
+from sweep.replacing import replaced
+from sweep.user_files.yaml_limits import check_yaml
 
 GROUPS = ("experiment", "model", "data", "hardware", "task", "tracking")
 _EXTRAS = ("joblib", "submitit", "ray", "optuna")
@@ -56,10 +60,13 @@ class Composer:
             search_path.prepend("command-line", f"file://{folder}")
         self.loader = ConfigLoaderImpl(search_path)
         self._engines: list[str] = []
+        self._options: dict[str, list[str]] = {}
         self._cache: dict[tuple[tuple[str, str], ...], Composition] = {}
 
     def options(self, group: str) -> list[str]:
-        return self.loader.get_group_options(group)
+        if group not in self._options:
+            self._options[group] = self.loader.get_group_options(group)
+        return self._options[group]
 
     def use_engines(self, axes: list[Axis]) -> None:
         """Take overrides of `hydra/launcher`, `hydra/sweeper` and their keys."""
@@ -89,6 +96,11 @@ class Composer:
     def _compose(self, overrides: list[str]) -> Composition:
         try:
             config = self._load(overrides)
+        except RecursionError:
+            raise SweepError(
+                f"Cannot compose {' '.join(overrides)}: a file includes itself. "
+                "Take its own name out of its `defaults`, and those of the files that it names."
+            ) from None
         except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, OSError) as e:
             if isinstance(e, MissingConfigException) and str(e.missing_cfg_file).startswith(
                 "hydra/"
@@ -113,7 +125,8 @@ class Composer:
         )
 
     def _load(self, overrides: list[str]) -> DictConfig:
-        with warnings.catch_warnings():
+        limited = staticmethod(partial(_load_within_limits, OmegaConf.load))
+        with warnings.catch_warnings(), replaced(OmegaConf, "load", limited):
             warnings.simplefilter("ignore")
             try:
                 return self.loader.load_configuration("config", overrides, RunMode.RUN)
@@ -123,6 +136,13 @@ class Composer:
                 with contextlib.suppress(ConfigCompositionException):
                     return self.loader.load_configuration("config", added, RunMode.RUN)
                 raise
+
+
+def _load_within_limits(load: Callable[[Any], Any], file: Any) -> Any:
+    if hasattr(file, "seek"):
+        check_yaml(file.read(), str(getattr(file, "name", "A config")))
+        file.seek(0)
+    return load(file)
 
 
 def _plugin(node: Any) -> Any:
@@ -138,19 +158,3 @@ def _need_extra(name: str) -> None:
             f"Hydra's {extra} {kind} is not installed. "
             f"In sweep's folder, run: pip install '.[{extra}]'"
         )
-
-
-def resolved(values: dict[str, Any]) -> dict[str, Any]:
-    """`values` with each `${...}` replaced. Fails on a `???` that was left unset."""
-    if not any(sign in repr(values) for sign in ("${", "???")):
-        return values
-    try:
-        plain: Any = OmegaConf.to_container(
-            OmegaConf.create(values), resolve=True, throw_on_missing=True
-        )
-    except OmegaConfBaseException as error:
-        key, cause = error.full_key, str(error).splitlines()[0]
-        if isinstance(error, MissingMandatoryValue):
-            raise SweepError(f"{key} is not set. Add {key}=... to the command.") from None
-        raise SweepError(f"Cannot resolve {key}: {cause}. Correct its ${{...}}.") from None
-    return plain

@@ -10,15 +10,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from sweep.config.composer import GROUPS, Composer, Composition, resolved
-from sweep.config.identity import identity
+from sweep.config.composer import GROUPS, Composer, Composition
+from sweep.config.identity import as_first_masked, identity
 from sweep.config.overrides import Axis, parse_axis
+from sweep.config.resolving import resolved
 from sweep.config.schema.model import LOADERS, Model
 from sweep.config.schema.point import Control, Point
 from sweep.config.validation import validated
 from sweep.errors import SweepError, suggest
 from sweep.results.disk.folder import digest
-from sweep.results.redact import redact
+from sweep.results.redact import redact, remember, remember_environment, secrets_in
 from sweep.results.result import Place, Source, flatten
 
 _ONE_PER_SWEEP = (*Control.model_fields, "experiment", "rounds", "hydra")
@@ -39,12 +40,11 @@ class Entry:
         """Equal for points of one curve, in any sweep, however each is run."""
         settings = flatten(identity(self.point))
         rest = {k: v for k, v in settings.items() if k != x and not _is_control(k)}
-        return digest(x, source, redact(rest))
+        return digest(x, source, as_first_masked(rest))
 
     def shown(self, hidden: set[str]) -> dict[str, str]:
         """Its value of each swept key that is not hidden, as its curve's name has them."""
-        said = {key: redact(f"{key}={v}") for key, v in self.swept.items() if key not in hidden}
-        return {key: text.removeprefix(f"{key}=") for key, text in said.items()}
+        return {key: str(value) for key, value in redact(self.swept).items() if key not in hidden}
 
 
 @dataclass(frozen=True)
@@ -125,6 +125,7 @@ class Grid:
 def build_grid(
     overrides: list[str], *, multirun: bool, config_dir: str | os.PathLike[str] | None = None
 ) -> Grid:
+    remember_environment()
     composer = Composer(config_dir)
     axes, first = _axes(overrides, composer, multirun)
     swept_keys = [axis.key for axis in axes if len(axis.values) > 1]
@@ -204,6 +205,12 @@ def _axes(
 
 
 def _point(typed: dict[str, Any], deleted: set[str], composer: Composer) -> Point:
+    for group in (g for g in GROUPS if g in deleted or typed.get(g, "") is None):
+        if group not in ("tracking", "experiment"):
+            raise SweepError(
+                f"A point needs a {group}. Choose one with {group}=..., or say nothing."
+            )
+        typed = typed | {group: "none" if group == "tracking" else None}
     composition = composer.compose(typed)
     values = composition.values
     for key, value in typed.items():
@@ -215,6 +222,7 @@ def _point(typed: dict[str, Any], deleted: set[str], composer: Composer) -> Poin
             + suggest("", composer.options("data"))
         )
     values = resolved(values)
+    remember(secrets_in(values))
     model, choice = values["model"], composition.model_choice
     if not model.get("label"):
         kind = LOADERS.get(choice, Model)

@@ -4,6 +4,7 @@ A key that is newer than format version 1 counts only where it is not at its def
 key changes no earlier curve's identity, and `resume=true` still finds what was stored.
 """
 
+import re
 from typing import Any
 
 from pydantic import BaseModel
@@ -34,6 +35,16 @@ _ALWAYS = {
 }
 
 
+# The cards' presets gained this after version 1, and their curves must still be found.
+_NEVER = ("compute_capability",)
+
+_SECRET = r"password|passwd|pwd|secret|secret_key|token|api_?key|signature"
+_KEY = rf"(?:(?:hf|auth|use_auth|access|api|db|client)_)?(?:{_SECRET})"
+_USERINFO = re.compile(r"(?<=://)(?:[^\s/:@]*:(?!\d+/)\S*|[^\s/]*)@")
+_QUERY = re.compile(rf"([?&;][\w-]*(?:{_SECRET})=)[^&;\s'\"]+", re.I)
+_ASSIGNMENT = re.compile(rf"(\.{_KEY}=)[^\s'\"]+", re.I)
+
+
 def identity(section: BaseModel) -> dict[str, Any]:
     """As `plain()`, less the newer keys that are at their defaults."""
     return _pruned(section, section.model_dump(mode="json", by_alias=True))
@@ -54,5 +65,22 @@ def _pruned(value: Any, dumped: Any) -> Any:
         for name, field in kind.model_fields.items()
         if name in always
         or field.is_required()
-        or getattr(value, name) != field.get_default(call_default_factory=True)
+        or (
+            name not in _NEVER
+            and getattr(value, name) != field.get_default(call_default_factory=True)
+        )
     }
+
+
+def as_first_masked(value: Any) -> Any:
+    """Version 1 masked just these before it made a digest, so a key still does."""
+    if isinstance(value, str):
+        return _ASSIGNMENT.sub(r"\1***", _QUERY.sub(r"\1***", _USERINFO.sub("", value)))
+    if isinstance(value, dict):
+        return {
+            key: "***"
+            if isinstance(inner, str) and re.fullmatch(_KEY, str(key), re.I)
+            else as_first_masked(inner)
+            for key, inner in value.items()
+        }
+    return [*map(as_first_masked, value)] if isinstance(value, list | tuple) else value

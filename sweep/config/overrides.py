@@ -1,10 +1,12 @@
 """Reads `key=value` arguments with Hydra's grammar, and accepts a little more than it does."""
 
+import contextlib
 import json
 import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate, islice
 from typing import Any
 
 from hydra.core.config_loader import ConfigLoader
@@ -13,7 +15,10 @@ from hydra.core.override_parser.types import Override, Transformer
 from hydra.errors import HydraException
 
 from sweep.errors import SweepError
+from sweep.results.redact import MASK, redact, secrets_in
+from sweep.user_files.yaml_limits import DEEPEST
 
+_MOST_SEARCHED = 10_000
 _STRUCTURED = re.compile(r"""[\['"{]|(range|choice|glob|sort|shuffle|interval|int|float|str)\(""")
 
 
@@ -45,7 +50,23 @@ class _Range(Sequence[Any]):
         return round(self._start + range(self._length)[index] * self._step, 10)
 
 
-def parse_axis(text: str, loader: ConfigLoader) -> Axis:
+def masked(argument: str) -> str:
+    """As it was typed, less the values that are masked in the config."""
+    key, _, typed = argument.partition("=")
+    with contextlib.suppress(SweepError):
+        axis = parse_axis(argument, None)
+        secrets = set(secrets_in(list(islice(axis.values, _MOST_SEARCHED)), axis.key))
+        if any(secret not in typed for secret in secrets):  # It was typed with escapes.
+            return f"{key}={MASK}"
+        for secret in sorted(secrets, key=len, reverse=True):
+            typed = re.sub(rf"(?<![\w/.+@]){re.escape(secret)}(?![\w/.+:@])", MASK, typed)
+        return f"{key}={redact(typed)}"
+    return redact(argument)
+
+
+def parse_axis(text: str, loader: ConfigLoader | None) -> Axis:
+    if max(accumulate((char in "[{(") - (char in "]})") for char in text), default=0) > DEEPEST:
+        raise SweepError(f"{text[:40]}... nests over {DEEPEST} levels deep. Flatten it.")
     if "=" not in text and not text.startswith("~"):
         raise SweepError(
             f"Cannot read '{text}'. Write key=value with no spaces, as in seq_len=10,20,30, "
@@ -71,7 +92,7 @@ def parse_axis(text: str, loader: ConfigLoader) -> Axis:
     return Axis(key, values, text, swept=True)
 
 
-def _parse(text: str, loader: ConfigLoader) -> Override:
+def _parse(text: str, loader: ConfigLoader | None) -> Override:
     parser = OverridesParser.create(config_loader=loader)
     key, _, value = text.partition("=")
     attempts = [text]

@@ -45,6 +45,7 @@ class Workplace:
     source: Source
     texts: dict[str, str] = field(default_factory=dict)
     """The recipes and source files, as they were when the sweep began."""
+    secrets: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -115,6 +116,8 @@ class Checked(Message):
     """What will be timed."""
     texts: dict[str, str]
     digest: str
+    secrets: list[str]
+    """Those that were found in the texts."""
 
 
 @dataclass(frozen=True)
@@ -168,6 +171,11 @@ class Said(Message):
 class Stored(Message):
     folder: Path
     is_new: bool
+
+
+@dataclass(frozen=True)
+class Stopped(Message):
+    """By the cluster, or by the user."""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,10 @@ import signal
 import sys
 from collections.abc import Callable
 
+import psutil
+
 _PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
 
 
 def python_command(module: str, *arguments: str) -> list[str]:
@@ -47,6 +50,25 @@ def kill_group(leader: int) -> None:
             os.kill(leader, signal.SIGTERM)
         else:
             os.killpg(leader, signal.SIGKILL)
+
+
+def adopt_orphans() -> None:
+    """A descendant that starts a session of its own, or whose parent dies, then stays ours."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def kill_descendants(pid: int) -> None:
+    with contextlib.suppress(psutil.Error):
+        for process in psutil.Process(pid).children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+
+
+def wake(pid: int) -> None:
+    if sys.platform != "win32":
+        with contextlib.suppress(OSError):
+            os.kill(pid, signal.SIGCONT)
 
 
 def pin(cpus: list[int]) -> None:

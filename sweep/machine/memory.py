@@ -1,5 +1,6 @@
 """How much memory the machine has to spare, and whether it has killed for want of any."""
 
+import os
 import re
 from pathlib import Path
 
@@ -22,7 +23,13 @@ def headroom(root: Path = Path("/")) -> int:
             prefix = "total_" if "total_active_file" in stat else ""
             cache = sum(map(int, re.findall(rf"^{prefix}(?:in)?active_file (\d+)", stat, re.M)))
             pools.append((int(words[0]), int(words[0]) - int(words[1]) + cache))
-    return min(free - min(max(total // 25, _GIB // 8), 2 * _GIB) for total, free in pools)
+    return min(free - _reserve(total) for total, free in pools)
+
+
+def _reserve(total: int) -> int:
+    if "RAY_RAYLET_PID" in os.environ:  # Ray kills the whole job at this share, so we go first.
+        return int(total * (1.02 - float(os.environ.get("RAY_memory_usage_threshold", 0.95))))  # noqa: SIM112
+    return min(max(total // 25, _GIB // 8), 2 * _GIB)
 
 
 def oom_kills(root: Path = Path("/")) -> int:

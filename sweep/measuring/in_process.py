@@ -1,12 +1,12 @@
 """`sweep.measure`: a module of the caller's, measured in place and left as it was found."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from sweep.config.schema.model import Model
 from sweep.config.schema.point import Settings
@@ -18,7 +18,8 @@ from sweep.results.provenance import provenance
 from sweep.results.result import Result
 from sweep.runner.devices import open_device
 from sweep.runner.memory.oom import is_out_of_memory
-from sweep.runner.tensors import size_of, tensors_in
+from sweep.runner.memory.survey import survey
+from sweep.runner.tensors import size_of
 from sweep.workloads.batch import Batch
 from sweep.workloads.loaders.in_hand import in_hand
 from sweep.workloads.model import Loss
@@ -42,10 +43,6 @@ def measure_module(
     device = open_device(_device_of(module, given))
     environment = provenance()
 
-    def fresh_batch() -> Batch:
-        # Copies, so that a step which works in place spoils neither the caller's nor the next's.
-        return given.map(lambda t: t.detach().clone().requires_grad_(t.requires_grad))
-
     with set_up(device, settings) as entered, _left_as_found(module, device.target):
         torch.default_generator.manual_seed(settings.seed)
         if device.target.type == "cuda":
@@ -53,11 +50,11 @@ def measure_module(
         # Or a process's first measurement would count them, and no later one. Freeing them
         # instead would break any CUDA graph that the caller has captured.
         device.take_workspaces()
-        own = size_of(tensors_in(module), device.target)
+        own = size_of(survey(module, loss).tensors, device.target)
         foreign = max(0, device.counter.allocated() - own) if device.counter else 0
         try:
             result = measure_model(
-                Setup(model, config, fresh_batch, settings, entered),
+                Setup(model, config, given.fresh, settings, entered),
                 foreign_bytes=foreign,
                 further=[Explain(explained)] if explained else [],
             )
@@ -69,13 +66,15 @@ def measure_module(
         result,
         workload=model.describe() | {"inputs": given.shapes()},
         config=settings.plain(),
-        environment=environment | entered.environment,
+        environment=environment | entered.environment | result.environment,
     )
 
 
 def _device_of(module: nn.Module, batch: Batch) -> torch.device:
     devices = {tensor.device for tensor in (*module.parameters(), *module.buffers())}
-    inputs = [tensor.device for tensor in tensors_in(batch.args, batch.kwargs)]
+    inputs = [
+        tensor.device for tensor in survey(batch.args, batch.kwargs, follow_code=False).tensors
+    ]
     # Only the first input need be there: packed sequences keep their lengths on the CPU.
     devices |= set(inputs[:1])
     if len(devices) > 1:
@@ -88,14 +87,15 @@ def _device_of(module: nn.Module, batch: Batch) -> torch.device:
 
 @contextmanager
 def _left_as_found(module: nn.Module, device: torch.device) -> Iterator[None]:
-    modes = {inner: inner.training for inner in module.modules()}
-    buffers = {inner: dict(inner._buffers) for inner in module.modules()}
-    gradients = {parameter: parameter.grad for parameter in module.parameters()}
+    modes = {inner: inner.training for inner in module.modules() if hasattr(inner, "training")}
+    buffers = {inner: dict(inner._buffers.items()) for inner in modes}
+    weights = (each for each in survey(module).tensors if isinstance(each, nn.Parameter))
+    gradients = {parameter: parameter.grad for parameter in (*module.parameters(), *weights)}
     # On the CPU, so that the copies take nothing from a GPU that is being measured.
     values = {
         tensor: tensor.detach().to("cpu", copy=True)
         for tensor in (*module.parameters(), *module.buffers())
-        if not nn.parameter.is_lazy(tensor)
+        if not (nn.parameter.is_lazy(tensor) or tensor.is_mkldnn)
     }
     for parameter in gradients:
         parameter.grad = None
@@ -105,12 +105,19 @@ def _left_as_found(module: nn.Module, device: torch.device) -> Iterator[None]:
             yield
     finally:
         for tensor, value in values.items():
-            if tensor.shape == value.shape:
-                tensor.data.copy_(value)
-            else:
-                tensor.data = value.to(tensor.device)
+            _put_back(tensor, value)
         for parameter, gradient in gradients.items():
             parameter.grad = gradient
         for inner, training in modes.items():
             inner.training = training
-            inner._buffers.update(buffers[inner])
+            for name, buffer in buffers[inner].items():
+                inner._buffers[name] = buffer
+
+
+def _put_back(tensor: Tensor, value: Tensor) -> None:
+    if tensor.shape != value.shape:
+        tensor.data = value.to(tensor.device)
+        return
+    # What torch cannot write to, such as an expanded or a quantised buffer, no step has changed.
+    with suppress(RuntimeError, NotImplementedError):
+        (tensor.data if tensor.layout == torch.strided else tensor.detach()).copy_(value)

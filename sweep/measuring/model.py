@@ -1,14 +1,14 @@
 """Measures a loaded model under given settings. A worker and `sweep.measure` share this."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 
 import torch
 
-from sweep.config.schema.model import Model
 from sweep.config.schema.point import Settings
-from sweep.measuring.passes import FurtherPass, check_attention
+from sweep.measuring.checks import check_attention, check_precision, check_remembering
+from sweep.measuring.passes import FurtherPass
 from sweep.results.result import Result
 from sweep.runner.conditions import Conditions, conditions
 from sweep.runner.devices.base import Device
@@ -16,6 +16,7 @@ from sweep.runner.loop import Plan, Progress, collector_paused, take_readings
 from sweep.runner.memory.meters import allocator_meter
 from sweep.runner.summary import summarize
 from sweep.workloads.assembly import assemble
+from sweep.workloads.scoping import scope_of
 from sweep.workloads.tasks.setup import Setup
 from sweep.workloads.transforms.layerdrop import without_layerdrop
 
@@ -58,26 +59,13 @@ def measure_model(
         guard=not settings.hardware.compile,
     )
     meter = allocator_meter(device, settings.memory_passes, settings.include_prepare, foreign_bytes)
-    with ExitStack() as stack:
-        if not _wants_layerdrop(setup.config):
-            rate = stack.enter_context(without_layerdrop(model.module))
-            if rate and settings.task.training:
-                model.notes.append(
-                    f"Layer-drop ({rate:g}) is off, so that every pass does the same work. "
-                    "Set model.layerdrop to keep it."
-                )
+    with without_layerdrop(model, setup.config, settings.task.training):
         workload = assemble(setup)
-        stack.enter_context(collector_paused())
-        readings = take_readings(workload, device, meter, plan, progress)
-        result = summarize(readings, workload, device, meter, plan)
-        for make_pass in (*further, check_attention):
-            result = make_pass(setup, workload, result)
+        with collector_paused():
+            readings = take_readings(workload, device, meter, plan, progress)
+            result = summarize(readings, workload, device, meter, plan)
+            result = replace(result, scope=scope_of(model, setup.conditions.precision))
+            for make_pass in (check_precision, check_remembering, *further, check_attention):
+                result = make_pass(setup, workload, result)
     warnings = setup.conditions.warnings + result.warnings
     return replace(result, warnings=warnings, parameters=model.count_parameters())
-
-
-def _wants_layerdrop(config: Model) -> bool:
-    """Setting a layer-drop key by hand is asking for it."""
-    given = config.plain()
-    typed = {**given.get("overrides", {}), **given.get("args", {})}
-    return config.layerdrop or "layerdrop" in repr(typed).replace("_", "")

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from sweep.errors import one_line
 from sweep.results.explanation import Explanation
 from sweep.results.result import Result
-from sweep.runner.internals.profiler import tracing
 from sweep.runner.loop import Progress
 from sweep.runner.workload import Workload
 from sweep.workloads.tasks.setup import Setup
@@ -31,23 +31,17 @@ class Explain:
         if self.progress:
             self.progress("explaining", 1, None)
         device = setup.conditions.device
-        found = Explainer(setup.model, workload, device, settings.include_prepare).explain(result)
+        try:
+            found = Explainer(setup.model, workload, device, settings.include_prepare).explain(
+                result
+            )
+        except Exception as error:  # The point has its figures, which this must not cost.
+            warning = f"The step could not be split by module: {one_line(error)}"
+            return replace(result, warnings=[*result.warnings, warning])
         self.keep(found)
         return replace(
-            result, flops=found.total_flops, static_estimate_bytes=found.static_estimate_bytes
+            result,
+            flops=found.total_flops,
+            flops_missing=found.uncounted_products or None,
+            static_estimate_bytes=found.static_estimate_bytes,
         )
-
-
-def check_attention(setup: Setup, workload: Workload, result: Result) -> Result:
-    if (asked := setup.settings.hardware.attention) == "auto":
-        return result
-    batch = workload.prepare()
-    with tracing(setup.conditions.device.target, operators=True) as events:
-        workload.step(batch, lambda phase: None)
-    if any(isinstance(event, str) and "scaled_dot_product" in event for event in events):
-        return result
-    warning = (
-        f"hardware.attention={asked} had no effect: "
-        "this model never called scaled_dot_product_attention."
-    )
-    return replace(result, warnings=[*result.warnings, warning])

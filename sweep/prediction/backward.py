@@ -16,6 +16,7 @@ from torch import Tensor
 
 from sweep.replacing import replaced
 from sweep.runner.internals.autograd import expected_gradients, node_number, nodes_behind
+from sweep.runner.internals.dispatch import storage_key
 
 
 class Backward:
@@ -63,7 +64,22 @@ class Backward:
                 expected = expected_gradients(earlier)[slot]
                 gradient = gradient.sum_to_size(expected.shape).to(expected.dtype)
                 slots = gradients.setdefault(earlier, {})
-                slots[slot] = slots[slot] + gradient if slot in slots else gradient
+                if slot not in slots:
+                    slots[slot] = gradient
+                elif _is_spare(slots[slot], [gradient, *made], gradients):
+                    slots[slot].add_(gradient)
+                else:
+                    slots[slot] = slots[slot] + gradient
+
+
+def _is_spare(old: Tensor, others: list[Any], waiting: dict[Any, dict[int, Tensor]]) -> bool:
+    """The engine adds in place to a dense gradient that nothing else shares."""
+    if old.is_sparse or old._base is not None or old.nbytes != old.untyped_storage().nbytes():
+        return False
+    every = [*others, *(each for slots in waiting.values() for each in slots.values())]
+    dense = (each for each in every if each is not None and not each.is_sparse)
+    keys = [storage_key(each.untyped_storage()) for each in dense]
+    return keys.count(storage_key(old.untyped_storage())) == 1
 
 
 def _apply(node: Any, given: dict[int, Tensor]) -> list[Tensor | None]:

@@ -6,9 +6,13 @@ follow. So small tensors that depend on no weight and no signal also carry their
 
 import inspect
 import logging
+import re
+import sys
+import traceback
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from linecache import getlines
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -20,9 +24,12 @@ from torch.utils._mode_utils import no_dispatch
 from torch.utils._pytree import tree_map_only
 
 from sweep.errors import SweepError
+from sweep.prediction.composites import as_for_real_tensors
+from sweep.prediction.shapes import by_our_rule
 from sweep.replacing import replaced
 from sweep.runner.internals.dispatch import OperatorMode, storage_key
 from sweep.runner.tensors import tensors_in
+from sweep.workloads.loaders.unfilled import NoRandomFill
 
 aten = torch.ops.aten
 
@@ -42,7 +49,34 @@ def fake_tensors() -> Iterator[None]:
     logging.getLogger(fake_tensor.__name__).setLevel(logging.CRITICAL)
     # With no fallback, or an operator that has no rule for its shapes would be run for real.
     mode = fake_tensor.FakeTensorMode(allow_non_fake_inputs=True, allow_fallback_kernels=False)
-    with mode, _KnownValues(), replaced(nn.Module, "_apply", _convert):
+    with (
+        mode,
+        _KnownValues(),
+        as_for_real_tensors(),
+        replaced(nn.Module, "_apply", _convert),
+        # It draws until the values are in range, and they have none.
+        replaced(nn.init, "_no_grad_trunc_normal_", lambda tensor, *args, **kwargs: tensor),
+    ):
+        yield
+
+
+@contextmanager
+def as_in_a_real_run(model: nn.Module) -> Iterator[None]:
+    """Some code takes another path when it sees a fake tensor. That is undone, or else refused."""
+    names = {base.__module__ for each in model.modules() for base in type(each).__mro__}
+    for name in sorted(n for n in names if n.partition(".")[0] not in ("torch", "transformers")):
+        file = getattr(sys.modules.get(name), "__file__", None) or ""
+        if found := re.search(
+            r"FakeTensor\b|\bis_fake\(|detect_fake_mode", "".join(getlines(file))
+        ):
+            raise SweepError(
+                f"Cannot predict this model: {Path(file).name} uses {found[0].rstrip('(')}, so it "
+                "may take another path in a trace than in a run. Measure it instead."
+            )
+    theirs = sys.modules.get("transformers.utils.import_utils")
+    with ExitStack() as stack:
+        if hasattr(theirs, "is_fake_tensor"):
+            stack.enter_context(replaced(theirs, "is_fake_tensor", lambda tensor: False))
         yield
 
 
@@ -77,6 +111,8 @@ class _KnownValues(OperatorMode):
         known = shape_only or all(map(self._knows, inputs))
         if not known and name.endswith("_") and torch.Tag.pointwise in operator.tags:
             return self._forget(args[0])  # Nothing changes shape, and asking torch is slow.
+        if (made := by_our_rule(name, args, self._numbers)) is not None:
+            return made
         if operator is aten.index.Tensor:
             args = (args[0], [each for index in args[1] for each in self._positions(index)])
         elif known and _NEEDS_VALUES.intersection(operator.tags):
@@ -113,6 +149,14 @@ class _KnownValues(OperatorMode):
         if not tensor.is_sparse:
             self._values.pop(storage_key(tensor.untyped_storage()), None)
         return tensor
+
+    def _numbers(self, lengths: Tensor | list[int]) -> list[int]:
+        if not isinstance(lengths, Tensor):
+            return lengths
+        if not self._knows(lengths):
+            raise _needs_values("aten._ctc_loss")
+        with no_dispatch():
+            return self._real(lengths).flatten().tolist()
 
     def _knows(self, tensor: Tensor) -> bool:
         if not isinstance(tensor, fake_tensor.FakeTensor):
@@ -181,7 +225,13 @@ def _written(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> It
 def _caller() -> FrameType:
     """The model's own code that the running operator was called from."""
     frame: Any = inspect.currentframe()
-    ours = ("torch.", "sweep.prediction.", "sweep.runner.", "sweep.profiling.")
+    ours = (
+        "torch.",
+        "sweep.prediction.",
+        "sweep.runner.",
+        "sweep.profiling.",
+        NoRandomFill.__module__,
+    )
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(ours):
         frame = frame.f_back
     return frame
@@ -194,3 +244,13 @@ def _needs_values(operator: object) -> SweepError:
         f"Cannot predict this model: {operator} ({where}) makes a shape or a choice from values "
         "that only a real run has. Measure it instead."
     )
+
+
+def is_for_want_of_values(error: SweepError) -> bool:
+    """Whether a build that failed may owe that to fake tensors: torch raised, and had some."""
+    frames = [
+        frame for frame, _ in traceback.walk_tb(getattr(error.__cause__, "__traceback__", None))
+    ]
+    is_torchs = isinstance(error.__cause__, RuntimeError | NotImplementedError)
+    values = (value for frame in frames for value in frame.f_locals.values())
+    return is_torchs and any(type(value) is fake_tensor.FakeTensor for value in values)

@@ -1,7 +1,7 @@
 """What some operators hold while they run, beyond their inputs and results.
 
 A trace sees nothing inside an operator. These are the ones that hold enough to move a peak, with
-formulas read off the CPU allocator's traces.
+formulas read off an AVX2 CPU's traces. They serve where an operator is too large for `trials.py`.
 """
 
 from typing import Any
@@ -26,6 +26,8 @@ def scratch_bytes(name: str, args: tuple[Any, ...], output: Any) -> int:
         gradient, image, weight, _, *geometry, _ = args
         repacks = _backend(image, weight, geometry) == "Mkldnn" and _is_repacked(image)
         return gradient.nbytes + image.nbytes if repacks else 0
+    if name == "_ctc_loss_backward":  # the backward variables, as many as the forward ones
+        return args[6].nbytes
     if name == "_native_multi_head_attention":
         return _attention(args[0], heads=args[4], mask=args[9] if args[9:] else None)
     if name == "_transformer_encoder_layer_fwd":
@@ -37,6 +39,10 @@ def scratch_bytes(name: str, args: tuple[Any, ...], output: Any) -> int:
 
 def _convolution(output: Tensor, image: Tensor, weight: Tensor, bias: Any, *geometry: Any) -> int:
     backend = _backend(image, weight, list(geometry))
+    if geometry[3]:  # transposed: unrolled into a matrix, beside a copy of both arguments
+        return (
+            image.nbytes // image.shape[1] * weight.shape[1:].numel() + image.nbytes + weight.nbytes
+        )
     if backend == "Mkldnn" and _is_repacked(image):
         made_contiguous = 0 if image.is_contiguous() else image.nbytes
         return made_contiguous + max(image.nbytes + weight.nbytes, output.nbytes)

@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from torch import Tensor, nn
 from sweep.config.schema.point import Hardware, Point
 from sweep.errors import SweepError, UnsupportedError
 from sweep.replacing import replaced
-from sweep.runner.conditions import ATTENTION
+from sweep.runner.conditions import ATTENTION, conditions
 from sweep.runner.devices import open_device
 from sweep.runner.devices.cpu import Cpu
 from sweep.workloads.tasks.optimizers import choose_optimizer
@@ -21,16 +22,22 @@ from sweep.workloads.tasks.optimizers import choose_optimizer
 aten = torch.ops.aten
 
 CUDA_FROM = "2.11"
+_AMPERE = 8.0
+_ASKED_FOR_THE_CARD = (
+    "The model reads the card's properties, of which a trace knows only the compute capability and "
+    "the memory. On the card it may choose another path."
+)
 
 
 class Target(Cpu):
     """The CPU of this machine."""
 
-    left_out = "the scratch space of most operators"
+    left_out = "the scratch space of operators that are too large to try alone"
 
     def __init__(self, name: str, hardware: Hardware) -> None:
         super().__init__(torch.device(name))
         self.hardware = hardware
+        self.warnings: dict[str, None] = {}
 
     @staticmethod
     def of(hardware: Hardware) -> "Target":
@@ -61,6 +68,14 @@ class Target(Cpu):
                 stack.enter_context(nn.attention.sdpa_kernel(ATTENTION[self.hardware.attention]))
             yield
 
+    def threads(self) -> AbstractContextManager[Any]:
+        """Some operators hold scratch space for each thread."""
+        return (
+            conditions(self, precision="fp32", threads=self.hardware.threads)
+            if self.target.type == "cpu"
+            else nullcontext()
+        )
+
     def place(self, *modules: nn.Module) -> None:
         """Move them to the device."""
 
@@ -88,24 +103,31 @@ class CudaTarget(Target):
     def standing_in(self) -> Iterator[None]:
         # With a card in sight, torch would make a context on it, and trace another way.
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        capability = self.hardware.compute_capability or _AMPERE
+        pair = int(capability), round(capability % 1 * 10)
         library = torch.library.Library("aten", "IMPL")
-        attention = partial(_attention, self.hardware.attention)
+        attention = partial(_attention, self.hardware.attention, capability)
         library.impl("scaled_dot_product_attention", attention, "AutogradCUDA")
         # Or autocast would turn itself off, and fp16 would come out equal to fp32.
         with (
             replaced(torch.cuda.amp.common, "amp_definitely_not_available", lambda: False),
             replaced(torch.cuda, "is_bf16_supported", lambda *args, **kwargs: True),
+            replaced(torch.cuda, "get_device_capability", lambda *args, **kwargs: pair),
+            replaced(torch.cuda, "get_device_properties", partial(self._properties, *pair)),
+            nn.modules.module.register_module_forward_pre_hook(_refuse_cudnns_rnns),
         ):
             try:
                 yield
             finally:
                 library._destroy()
 
+    def _properties(self, major: int, minor: int, *device: Any, **more: Any) -> Any:
+        """Given no bandwidth, transformers' experts take their path for long inputs."""
+        self.warnings[_ASKED_FOR_THE_CARD] = None
+        known = {"major": major, "minor": minor, "total_memory": self.hardware.memory_limit}
+        return SimpleNamespace(**known, memory_clock_rate=0, memory_bus_width=0)
+
     def place(self, *modules: nn.Module) -> None:
-        if any(isinstance(inner, nn.RNNBase) for top in modules for inner in top.modules()):
-            raise UnsupportedError(
-                "Cannot predict aten._cudnn_rnn, whose memory only cuDNN knows. Measure it."
-            )
         nn.ModuleList(modules).to(self.target)
 
     def adjust(self, point: Point) -> Point:
@@ -135,8 +157,16 @@ _FOREACH = (
 )
 
 
+def _refuse_cudnns_rnns(module: nn.Module, args: Any) -> None:
+    if isinstance(module, nn.RNNBase):
+        raise UnsupportedError(
+            "Cannot predict aten._cudnn_rnn, whose memory only cuDNN knows. Measure it."
+        )
+
+
 def _attention(
     kernel: str,
+    capability: float,
     q: Tensor,
     k: Tensor,
     v: Tensor,
@@ -147,16 +177,23 @@ def _attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    """The kernel that a card from Ampere on would get. With no driver, torch picks `math`."""
+    """The kernel that the card would get. With no driver, torch picks `math`."""
     fused = kernel != "math" and q.dim() == 4 and q.dtype != torch.float64
     half, width = q.element_size() == 2, q.shape[-1]
-    if (
-        fused
-        and kernel != "efficient"
-        and half
-        and attn_mask is None
-        and width == v.shape[-1] <= 256
-    ):
+    needs = {
+        "fp16 or bf16": half,
+        f"a card of compute capability {_AMPERE} or more": capability >= _AMPERE,
+        "no mask": attn_mask is None,
+        "four axes, and heads of one size up to 256": fused and width == v.shape[-1] <= 256,
+    }
+    if kernel == "flash" and not all(needs.values()):
+        lacking = " and ".join(need for need, has in needs.items() if not has)
+        raise UnsupportedError(f"hardware.attention=flash needs {lacking}. Use auto.")
+    if kernel == "cudnn":
+        raise UnsupportedError(
+            "A trace cannot follow hardware.attention=cudnn. Use auto, or measure."
+        )
+    if kernel != "efficient" and all(needs.values()):
         q, k, v = (F.pad(t, (0, -width % 8)) if width % 8 else t for t in (q, k, v))
         flash = aten._scaled_dot_product_flash_attention(q, k, v, dropout_p, is_causal, scale=scale)
         return flash[0][..., :width]
@@ -172,6 +209,11 @@ def _attention(
         return aten._scaled_dot_product_efficient_attention(
             q, k, v, attn_mask, keeps, dropout_p, is_causal, scale=scale
         )[0]
+    if kernel == "efficient":
+        raise UnsupportedError(
+            "hardware.attention=efficient needs four axes, as many heads of keys as of queries, "
+            "and a head size that is a multiple of 8. Use auto."
+        )
     return aten._scaled_dot_product_attention_math(
         q, k, v, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
     )[0]

@@ -4,18 +4,22 @@ As is usual, only products of matrices count: linear layers, convolutions, atten
 layers. Attention counts in full, whatever its mask.
 """
 
+import re
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.utils.flop_counter import flop_registry
 
 from sweep.runner.internals.dispatch import OperatorMode
+from sweep.runner.tensors import SPARSE_LAYOUTS, tensors_in, type_name
 
 # These make, move or look up values, and compute none.
 _NO_ARITHMETIC = frozenset(
-    """_local_scalar_dense _to_copy _unsafe_view arange cat clone constant_pad_nd copy embedding
+    """_linalg_check_errors _local_scalar_dense _to_copy
+    _unsafe_view arange cat clone constant_pad_nd copy embedding
     empty empty_like empty_strided fill flip full full_like gather index index_select lift_fresh
     masked_fill new_empty new_empty_strided new_full new_ones new_zeros ones ones_like
     reflection_pad1d reflection_pad2d repeat resize roll scalar_tensor select_backward set
@@ -23,10 +27,23 @@ _NO_ARITHMETIC = frozenset(
 )
 
 
+# Of an operator with no formula, a name like this says that it multiplies matrices.
+_PRODUCT = re.compile(
+    r"mm(_|$)|mv$|matmul|matrix_|linear|conv(?!ert)|attention"
+    r"|lstm|gru|rnn|linalg(?!_vector_norm|_cross)|solve|cholesky|dot$|dist(_|$)|^addr|svd|^(or|ge)..?qr|transformer"
+)
+_KNOWN_LIBRARIES = ("aten", "quantized", "_quantized", "c10d", "prims", "torchvision")
+
+
 def flops_of(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> int | None:
     """None for an operator with no formula."""
     packet = operator.overloadpacket
-    if operator.namespace == "aten" and (formula := _FORMULAS.get(packet.__name__)):
+    name = packet.__name__
+    if operator.namespace == "quantized":
+        return _quantized(name, args, out)
+    if any(isinstance(each, Tensor) and each.layout in SPARSE_LAYOUTS for each in args):
+        return _sparse(name, args, out)
+    if operator.namespace == "aten" and (formula := _FORMULAS.get(name)):
         return formula(out, *args)
     if packet in flop_registry:
         return flop_registry[packet](*args, **kwargs, out_val=out)
@@ -36,19 +53,74 @@ def flops_of(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out: 
 class FlopCounter(OperatorMode):
     """Calls `counted` with the FLOPs of each operator that has a formula, and lists the rest."""
 
-    def __init__(self, counted: Callable[[int], None]) -> None:
+    def __init__(self, counted: Callable[[int], None] = lambda flops: None) -> None:
         super().__init__()
         self._counted = counted
         self.uncounted: Counter[str] = Counter()
+        self.missing: dict[str, None] = {}
+        """Those with no formula that may multiply matrices. They are not among `uncounted`."""
+        self.by_type: Counter[str] = Counter()
 
     def call(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         out = operator(*args, **kwargs)
-        name = operator.overloadpacket.__name__
+        name, library = operator.overloadpacket.__name__, operator.namespace
+        if operator.is_view or library == "profiler" or name.removesuffix("_") in _NO_ARITHMETIC:
+            return out
         if (flops := flops_of(operator, args, kwargs, out)) is not None:
-            self._counted(flops)
-        elif not (operator.is_view or operator.namespace == "profiler"):
-            self.uncounted.update({name.removesuffix("_")} - _NO_ARITHMETIC)
+            is_quantized = library == "quantized" and "fp16" not in name
+            self._add(flops, "int8" if is_quantized else type_name(next(tensors_in(args)).dtype))
+        elif library not in _KNOWN_LIBRARIES or (_PRODUCT.search(name) and "upsample" not in name):
+            self.missing[f"{library}.{name}"] = None
+        else:
+            self.uncounted[name.removesuffix("_")] += 1
         return out
+
+    def call_whole(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        out, name = operator(*args, **kwargs), operator.name()
+        if name == "flex_attention":
+            self._add(_attention(out, *args), type_name(args[0].dtype))
+        else:
+            self.missing[name] = None
+        return out
+
+    def _add(self, flops: int, kind: str) -> None:
+        self.by_type[kind] += flops
+        self._counted(flops)
+
+
+def _quantized(name: str, args: tuple[Any, ...], out: Any) -> int | None:
+    if name.startswith("linear") and "pack" not in name:
+        return 2 * args[0].numel() * out.shape[-1]
+    if name.startswith("conv") and "pack" not in name and isinstance(args[1], torch.ScriptObject):
+        weight = args[1].unpack()[0]  # type: ignore[attr-defined]
+        return _convolution(args[0], weight, out, transposed="transpose" in name)
+    return None
+
+
+def _sparse(name: str, args: tuple[Any, ...], out: Any) -> int | None:
+    """Only what is stored of a sparse matrix is multiplied."""
+    if not re.fullmatch(r"(_sparse_)?(add)?(mm|mv)", name):
+        return None
+    left, right = args[1:3] if "add" in name else args[:2]
+    if right.layout == torch.strided and left.layout != torch.strided:
+        return 2 * _stored(left) * (right.shape[-1] if right.dim() > 1 else 1)
+    if left.layout == torch.strided and right.layout != torch.strided:
+        return 2 * _stored(right) * left.shape[0]
+    return None
+
+
+def _stored(sparse: Tensor) -> int:
+    return (sparse._values() if sparse.is_sparse else sparse.values()).numel()
+
+
+def _rows_by_columns(out: Tensor, rows: Tensor, *rest: Any) -> int:
+    return 2 * rows.numel() * out.shape[-1]
+
+
+def _grouped(out: Tensor, left: Tensor, right: Tensor, *rest: Any) -> int:
+    """Whichever axis the groups split, each row of one side meets each column of one group."""
+    groups = len(left) if left.dim() == right.dim() == 3 else 1
+    return 2 * groups * left.shape[-2:].numel() * right.shape[-1]
 
 
 def _convolution(image: Tensor, weight: Tensor, out: Tensor, transposed: bool) -> int:
@@ -97,6 +169,12 @@ def _cudnn_recurrent(out: Any, steps: Tensor, weights: list[Tensor], each: int, 
 _FORMULAS: dict[str, Callable[..., int]] = {
     "mv": lambda out, matrix, *rest: 2 * matrix.numel(),
     "addmv": lambda out, bias, matrix, *rest: 2 * matrix.numel(),
+    "_grouped_mm": _grouped,
+    **dict.fromkeys(
+        ("_int_mm", "_weight_int8pack_mm", "_weight_int4pack_mm", "_weight_int4pack_mm_for_cpu"),
+        _rows_by_columns,
+    ),
+    "mkldnn_linear": _rows_by_columns,
     "dot": lambda out, vector, *rest: 2 * vector.numel(),
     "addbmm": lambda out, bias, a, b, *rest: 2 * a.numel() * b.shape[-1],
     "addmm_": lambda out, bias, a, b, *rest: 2 * a.numel() * b.shape[-1],

@@ -18,6 +18,7 @@ from sweep.results.explanation import Explanation, Layer
 from sweep.results.result import Result
 from sweep.runner.devices.base import Device
 from sweep.runner.internals.dispatch import StorageWatch, storage_key
+from sweep.runner.memory.audit import runtimes
 from sweep.runner.memory.recording import Recording
 from sweep.runner.memory.traced import metered_pass
 from sweep.runner.tensors import dense_pieces, size_of, storages
@@ -57,13 +58,16 @@ class Explainer:
 
     def explain(self, measured: Result) -> Explanation:
         assert measured.time_s
-        uncounted = self._count()
+        counter = self._count()
         self._time(passes=min(_TIMED_PASSES, measured.time_s.n))
         weights = size_of((weight for weight, _ in self._tree.parameters), self._device.target)
         explanation = Explanation(
             self._tree.layers,
             self._outside,
-            uncounted_operators=dict(uncounted.most_common()),
+            uncounted_operators=dict(counter.uncounted.most_common()),
+            uncounted_products=[*counter.missing, *runtimes(self._workload.opaque())],
+            peak_is_lower_bound=bool(measured.peak_is_lower_bound),
+            scope=str(measured.scope or ""),
             static_estimate_bytes=self._output_bytes + weights,
             measured_time_s=measured.time_s.median,
             measured_peak_bytes=None if (peak := measured.peak_bytes) is None else int(peak),
@@ -80,7 +84,7 @@ class Explainer:
         for index in (None, *range(len(self._tree.layers))):
             self._add(index, amount, 0)
 
-    def _count(self) -> Counter[str]:
+    def _count(self) -> FlopCounter:
         """Calls, shapes, FLOPs and what is kept for the backward pass."""
 
         def returned(index: int, output: Any, is_leaf: bool) -> None:
@@ -116,7 +120,7 @@ class Explainer:
         results.forget()
         mark("forward")
         self._workload.settle(output)
-        return counter.uncounted
+        return counter
 
     def _count_kept(self, graph: list[_Saved]) -> None:
         """Each storage once, for the first module to save it."""

@@ -18,21 +18,25 @@ class Tree:
         self._indices: dict[int, list[int]] = {}
         self._owned: set[int] = set()
         self._add(model.module, (), ())
+        self._give(0, model.parameters())  # such as those of a module inside a plain object
 
     def _add(self, module: nn.Module, path: tuple[str, ...], above: tuple[int, ...]) -> None:
         index, layer = len(self.layers), Layer(path, type(module).__name__)
         self.layers.append(layer)
         self._indices.setdefault(id(module), []).append(index)
-        for weight in self._new(self._model.own_parameters(module)):
-            self.parameters.append((weight, index))
-            if weight.requires_grad:
-                layer.trainable += weight.numel()
-            else:
-                layer.frozen += weight.numel()
+        self._give(index, self._model.own_parameters(module))
         self.buffers += [(buffer, index) for buffer in self._new([*module.buffers(recurse=False)])]
         for name, child in self._model.children(module):
             if id(child) not in (*above, id(module)):
                 self._add(child, (*path, name), (*above, id(module)))
+
+    def _give(self, index: int, weights: list[Tensor]) -> None:
+        for weight in self._new(weights):
+            self.parameters.append((weight, index))
+            if weight.requires_grad:
+                self.layers[index].trainable += weight.numel()
+            else:
+                self.layers[index].frozen += weight.numel()
 
     def _new(self, tensors: list[Tensor]) -> list[Tensor]:
         new = {

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from sweep.runner.devices import open_device
 from sweep.runner.devices.base import Device
-from sweep.runner.internals.autograd import saved_tensors
 from sweep.runner.memory.recording import Recording
+from sweep.runner.memory.traced import with_graphs
 from sweep.runner.tensors import tensors_in, tensors_since_freeze
 
 _LONGEST_BACKLOG = 20_000
@@ -164,4 +164,4 @@ def _live_tensors() -> list[Tensor]:
     """Those with a Python object, and the gradients and saved tensors that have none."""
     tensors = [t for t in tensors_since_freeze() if not nn.parameter.is_lazy(t)]
     gradients = [t.grad for t in tensors if t.is_leaf and t.grad is not None]
-    return [*tensors, *gradients, *saved_tensors(tensors)]
+    return with_graphs([*tensors, *gradients])

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from itertools import chain, count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,18 +20,24 @@ class Results(list[Result]):
         self.path = path
 
     def curves(self) -> dict[str, list[Result]]:
-        """The results of each curve, by name, in order of x."""
-        named: dict[str, list[Result]] = {}
+        """The results of each curve, in order of x. Those of two sweeps are never joined.
+
+        If two curves have one name, it gains their hardware, or else a number.
+        """
+        named: dict[str, dict[object, list[Result]]] = {}
         for result in self:
-            if result.curve:
-                named.setdefault(result.curve.name, []).append(result)
+            if place := result.curve:
+                origin = place.id or result.environment.get("started")
+                named.setdefault(place.name, {}).setdefault(origin, []).append(result)
         curves: dict[str, list[Result]] = {}
-        for name, members in named.items():
-            # Sweeps from several machines, loaded together, may use one name.
-            mixed = len({r.environment.get("device_name") for r in members} - {None}) > 1
-            for result in sorted(members, key=lambda r: r.curve.x_value if r.curve else 0):
-                chip = result.environment.get("device_name", "unknown hardware")
-                curves.setdefault(f"{name} on {chip}" if mixed else name, []).append(result)
+        for name, sweeps in named.items():
+            chips = [_chip(members) for members in sweeps.values()]
+            for chip, members in zip(chips, sweeps.values(), strict=True):
+                title = f"{name} on {chip}" if len(set(chips)) > 1 else name
+                titles = chain([title], (f"{title} [{n}]" for n in count(2)))
+                curves[next(each for each in titles if each not in curves)] = sorted(
+                    members, key=lambda result: result.curve.x_value if result.curve else 0
+                )
         return curves
 
     def along_length(self) -> dict[str, list[Result]]:
@@ -55,6 +62,11 @@ class Results(list[Result]):
         return pandas.DataFrame(self.rows())
 
 
+def _chip(curve: list[Result]) -> str:
+    names = (result.environment.get("device_name") for result in curve)
+    return next(filter(None, names), "unknown hardware")
+
+
 def _row(result: Result) -> dict[str, Any]:
     config = flatten(result.config)
     row = {
@@ -73,6 +85,7 @@ def _row(result: Result) -> dict[str, Any]:
         "memory_method": result.memory_method,
         "reason": result.reason,
         "warnings": " ".join(result.warnings) or None,
+        **result.qualifiers(),
     }
     settings = {key: value for key, value in config.items() if key not in row}
     return row | {k: json.dumps(v) if isinstance(v, list) else v for k, v in settings.items()}

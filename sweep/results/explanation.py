@@ -66,6 +66,10 @@ class Explanation:
     """The seconds since the metered step began, and the bytes held from then on."""
     turns: list[tuple[float, int | None]] = field(default_factory=list)
     """On the same clock: from when on each layer, by index, was the one running."""
+    uncounted_products: list[str] = field(default_factory=list)
+    """What may multiply matrices, and is not counted. The FLOPs are then a lower bound."""
+    peak_is_lower_bound: bool = False
+    scope: str = ""
 
     @property
     def total_flops(self) -> int | None:
@@ -121,18 +125,13 @@ class Explanation:
 
     @classmethod
     def read(cls: type[Kind], file: Path) -> Kind:
-        def layer(record: dict[str, Any]) -> Layer:
-            return replace(Layer(**record), path=tuple(record["path"]))
+        from pydantic import TypeAdapter
 
         try:
-            record = json.loads(file.read_text(encoding="utf-8"))
-            del record["format_version"]
-            layers = {
-                "layers": [*map(layer, record["layers"])],
-                "outside": layer(record["outside"]),
-            }
-            return cls(**record | layers)
-        except (OSError, ValueError, KeyError, TypeError) as error:
+            read = TypeAdapter(cls).validate_json(file.read_bytes())
+            read.rows(fold=True)[0]  # which needs a root, and each layer's parents
+            return read
+        except (OSError, ValueError, LookupError) as error:
             raise SweepError(
                 f"Cannot read {file} ({one_line(error)}). Move it away, or explain it again."
             ) from None

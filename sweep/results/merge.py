@@ -32,7 +32,12 @@ def merge_ranks(results: dict[int, Result]) -> Result:
                 [*map(quantity.across_ranks, zip(*each, strict=False))]
             )
     merged = fullest.with_sampled(joined)
-    return replace(merged, rank_peak_memory_bytes=peaks or None, warnings=warnings)
+    return replace(
+        merged,
+        rank_peak_memory_bytes=peaks or None,
+        warnings=warnings,
+        **_worst([*results.values()]),
+    )
 
 
 def merge_rounds(rounds: list[Result]) -> Result:
@@ -57,6 +62,7 @@ def merge_rounds(rounds: list[Result]) -> Result:
     return replace(
         pooled,
         **centres,
+        **_worst(rounds),
         curve=last.curve,
         time_parts_s=_pooled(result.time_parts_s for result in rounds) or None,
         time_repeated_parts_s=_pooled(result.time_repeated_parts_s for result in rounds) or None,
@@ -67,6 +73,11 @@ def merge_rounds(rounds: list[Result]) -> Result:
         warnings=_distinct(result.warnings for result in rounds),
         environment=first.environment | {"finished": last.environment["finished"]},
     )
+
+
+def _worst(results: list[Result]) -> dict[str, Any]:
+    names = ("peak_reserved_bytes", "process_peak_rss_bytes", "peak_is_lower_bound", "unseen_bytes")
+    return {n: max(filter(None, (getattr(r, n) for r in results)), default=None) for n in names}
 
 
 def _pooled(rounds: Iterable[dict[str, Stats] | None]) -> dict[str, Stats]:

@@ -1,5 +1,6 @@
 """Where a result came from, as far as that can be told without torch."""
 
+import os
 import platform
 import subprocess
 from datetime import datetime, timezone
@@ -22,8 +23,25 @@ _PACKAGES = [
 ]
 
 
+# These change what the allocator or a library holds, or which kernels run.
+VARIABLES = (
+    "PYTORCH_ALLOC_CONF",
+    "PYTORCH_CUDA_ALLOC_CONF",
+    "PYTORCH_NO_CUDA_MEMORY_CACHING",
+    "CUBLAS_WORKSPACE_CONFIG",
+    "CUBLASLT_WORKSPACE_SIZE",
+    "CUDNN_CONV_WSCAP_DBG",
+    "NVIDIA_TF32_OVERRIDE",
+    "ONEDNN_MAX_CPU_ISA",
+    "ONEDNN_DEFAULT_FPMATH_MODE",
+    "ATEN_CPU_CAPABILITY",
+)
+
+
 def provenance() -> dict[str, Any]:
+    variables = {name: os.environ[name] for name in VARIABLES if name in os.environ}
     return {
+        **({"variables": variables} if variables else {}),
         "started": timestamp(),
         "host": platform.node(),
         "platform": platform.platform(),

@@ -34,6 +34,11 @@ class Quantity:
     rounds_field: str | None = None
     """Where each round's centre is kept. The rounds' samples are pooled in any case."""
     predicted_field: str | None = None
+    bound_field: str | None = None
+    """The field that says that a result has only a lower bound."""
+
+    def is_bound(self, result: Result) -> bool:
+        return bool(self.bound_field and getattr(result, self.bound_field))
 
     def measured(self, result: Result) -> Stats | None:
         return result.sampled().get(self.field)
@@ -68,6 +73,7 @@ MEMORY = Quantity(
     centre="max",
     across_ranks=None,
     predicted_field="predicted_peak_memory_bytes",
+    bound_field="peak_is_lower_bound",
 )
 
 

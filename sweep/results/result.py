@@ -1,11 +1,13 @@
 """The record of one point. docs/results.md describes each field."""
 
+import math
 from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
 from types import UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
 from sweep.errors import SweepError
 from sweep.results.redact import redact
+from sweep.results.scope import Scope
 from sweep.results.stats import Stats
 
 FORMAT_VERSION = 1
@@ -24,7 +26,7 @@ Cause = Literal[
 
 @dataclass(frozen=True)
 class Parameters:
-    """Counts for the timed stages. Tied weights count once."""
+    """Counts for the timed stages, however they hold them. Tied weights count once."""
 
     total: int
     trainable: int
@@ -99,6 +101,13 @@ class Result:
     """For a phase that a step has several times: each time, where `time_parts_s` has their sum."""
     quantities: dict[str, Stats] | None = None
     """Those that have no field of their own here."""
+    scope: Scope | None = None
+    peak_is_lower_bound: bool | None = None
+    """Set if the meter missed much of the memory. No limit, ratio or fit may then use the peak."""
+    unseen_bytes: int | None = None
+    """About how much it missed, if that is known."""
+    flops_missing: list[str] | None = None
+    """Operators that may multiply matrices and were not counted. `flops` is then a lower bound."""
 
     def to_dict(self) -> dict[str, Any]:
         """The contents of result.json."""
@@ -114,7 +123,14 @@ class Result:
             )
         if record["status"] not in get_args(Status):
             raise ValueError(f"unknown status {record['status']!r}")
-        return _read(cls, record)
+        result: Result = _read(cls, record)
+        for name, kinds in _READ_BY_VIEWS.items():
+            for key, kind in kinds.items():
+                outer, _, inner = key.rpartition(".")
+                section = getattr(result, name).get(outer, {}) if outer else getattr(result, name)
+                if inner in section and (section[inner] is not None or key != "seq_len"):
+                    _read(kind, section[inner])
+        return result
 
     def metrics(self) -> dict[str, float]:
         """Every measured number but the samples, by the name that CSV files and MLflow use."""
@@ -147,6 +163,13 @@ class Result:
         """The measured peak, or the predicted one. Whoever shows it must show `source` too."""
         measured = self.peak_memory_bytes
         return measured.max if measured else self.predicted_peak_memory_bytes
+
+    def qualifiers(self) -> dict[str, Any]:
+        """What a table must show beside the figures, by the names of its columns."""
+        return (self.scope or Scope()).columns() | {
+            "peak_is_lower_bound": self.peak_is_lower_bound,
+            "flops_missing": "; ".join(self.flops_missing or []) or None,
+        }
 
     def paired_peaks(self) -> list[float]:
         """A peak for each timed repeat: its own, or else the largest of the memory passes."""
@@ -185,13 +208,33 @@ def _read(kind: Any, value: Any) -> Any:
     if get_origin(kind) in (Union, UnionType):
         kind = get_args(kind)[0]
     if kind is Stats:
-        return Stats.of(value["samples"])
+        return Stats.of(_read(list[float], value["samples"]))
     if isinstance(kind, type) and is_dataclass(kind):
         given = (each for each in fields(kind) if value.get(each.name) is not None)
         return kind(**{each.name: _read(each.type, value[each.name]) for each in given})
     if get_origin(kind) is dict:
         return {key: _read(get_args(kind)[1], inner) for key, inner in value.items()}
+    if get_origin(kind) is list:
+        return [_read(get_args(kind)[0], inner) for inner in _read(list, value)]
+    if kind in (int, float):
+        fits = type(value) in (int, float) and math.isfinite(value)
+    else:
+        fits = kind is Any or isinstance(value, str if get_origin(kind) is Literal else kind)
+    if not fits:
+        raise TypeError(f"{value!r:.40} is of the wrong type")
     return value
+
+
+# The keys of the free-form sections whose type a view depends on. Any of them may be missing.
+_READ_BY_VIEWS: dict[str, dict[str, Any]] = {
+    "config": dict.fromkeys(("model", "data", "task", "hardware"), dict)
+    | dict.fromkeys(("seq_len", "batch_size", "rounds", "hardware.devices"), float)
+    | dict.fromkeys(("model.label", "model.loader", "data.kind", "task.name"), str),
+    "environment": {"versions": dict, "threads": int}
+    | dict.fromkeys(("started", "finished", "command", "device", "device_name", "precision"), str),
+    "workload": {"unit": str, "loss": str, "weights": str, "optimizer": dict}
+    | dict.fromkeys(("timed", "untimed", "left_out", "notes"), list[str]),
+}
 
 
 def _fields_of(*kinds: Any) -> list[str]:

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import pairwise
 from typing import Any, Literal
 
@@ -16,6 +17,7 @@ from sweep.results.stats import relative_interval
 from sweep.runner.devices.base import Device
 from sweep.runner.memory.guard import guarded_pass
 from sweep.runner.memory.meters import Count, Meter
+from sweep.runner.repetition import Repetition
 from sweep.runner.workload import Workload
 
 Progress = Callable[[str, int, int | None], None]
@@ -61,9 +63,12 @@ class Readings:
     steps_per_sample: int = 1
     memory_incidents: list[str] = field(default_factory=list)
     other_load: float | None = None
+    warnings: list[str] = field(default_factory=list)
 
 
-def timed_pass(workload: Workload, device: Device, meter: Meter, steps: int = 1) -> Sample:
+def timed_pass(
+    workload: Workload, device: Device, meter: Meter, repetition: Repetition, steps: int = 1
+) -> Sample:
     """One sample: `steps` steps between two readings of the clock."""
     step, stamp = workload.step, device.stamp
     stamps: list[tuple[str, Any]] = []
@@ -72,7 +77,7 @@ def timed_pass(workload: Workload, device: Device, meter: Meter, steps: int = 1)
         stamps.append((phase, stamp()))
 
     gc.collect()
-    batch = meter.prepare(workload)
+    batch = meter.prepare(workload, repetition.before)
 
     device.team.meet()
     device.synchronize()
@@ -86,6 +91,7 @@ def timed_pass(workload: Workload, device: Device, meter: Meter, steps: int = 1)
     elapsed = device.now() - start
 
     memory = meter.count()
+    repetition.after(batch, output)
     outcome = workload.settle(output)
     return Sample(
         time_s=device.team.most(elapsed) / steps,
@@ -105,10 +111,11 @@ def take_readings(
     Call it inside `collector_paused`.
     """
     tell = progress or (lambda stage, number, total: None)
-    readings = Readings()
+    readings, repetition = Readings(), Repetition(workload, device.target)
+    one_pass = partial(timed_pass, workload, device, meter, repetition)
 
-    def meter_once() -> None:
-        output = meter.own_pass(workload, plan.memory_limit)
+    def meter_once(may_audit: bool) -> None:
+        output = meter.own_pass(workload, plan.memory_limit, may_audit)
         readings.memory_incidents += workload.settle(output).incidents
 
     done = 0
@@ -119,25 +126,32 @@ def take_readings(
         _check_still_hopeful(done, plan, workload)
         tell("warmup", done + 1, max(plan.warmup, done + 1))
         if done and workload.is_warm() and meter.takes_warmup and len(meter.peaks) < meter.passes:
-            meter_once()
+            is_last = len(meter.peaks) + 1 == meter.passes
+            meter_once(may_audit=done + 1 < plan.warmup or is_last)
         else:
-            elapsed = timed_pass(workload, device, meter).time_s
+            elapsed = one_pass().time_s
             readings.first_pass_s = readings.first_pass_s if done else elapsed
         done += 1
 
-    load = LoadWatch()
-    readings.samples, readings.steps_per_sample = _repeats(workload, device, meter, plan, tell)
+    held, load = repetition.held(), LoadWatch()
+    readings.samples, readings.steps_per_sample = _repeats(one_pass, repetition, device, plan, tell)
     # To one rank, the others would look like a stranger's load.
     readings.other_load = load.other_load() if device.team.size == 1 else None
 
     while len(meter.peaks) < meter.passes:
         tell("memory", len(meter.peaks) + 1, meter.passes)
-        meter_once()
+        meter_once(may_audit=True)
+    repetition.check_growth(held, device.team.most, one_pass)
+    readings.warnings = repetition.warnings(readings.steps_per_sample)
     return readings
 
 
 def _repeats(
-    workload: Workload, device: Device, meter: Meter, plan: Plan, tell: Progress
+    one_pass: Callable[[int], Sample],
+    repetition: Repetition,
+    device: Device,
+    plan: Plan,
+    tell: Progress,
 ) -> tuple[list[Sample], int]:
     """The timed samples. A round that proves too quick for the clock is redone in blocks."""
     # With no warmup, the user wants to see the cold pass, which a second round would hide.
@@ -149,10 +163,11 @@ def _repeats(
     start = device.now()
     while not _enough([s.time_s for s in samples], device.team.most(device.now() - start), plan):
         tell("repeat", len(samples) + 1, total)
-        samples.append(timed_pass(workload, device, meter, steps))
+        samples.append(one_pass(steps))
         if adapt and len(samples) == min(total or 3, 3):
             typical = statistics.median(sample.time_s for sample in samples)
-            if typical * steps < shortest:
+            # The steps of a block share one batch.
+            if typical * steps < shortest and not device.team.most(repetition.changes_input):
                 steps, samples = math.ceil(1.5 * shortest / max(typical, 1e-8)), []
     return samples, steps
 

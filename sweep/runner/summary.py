@@ -9,6 +9,7 @@ from sweep.results.result import Result
 from sweep.results.stats import Stats, relative_interval
 from sweep.runner.devices.base import Device
 from sweep.runner.loop import Plan, Readings
+from sweep.runner.memory.audit import bound_warning
 from sweep.runner.memory.meters import Meter
 from sweep.runner.workload import Workload
 
@@ -26,7 +27,13 @@ def summarize(
             incidents[name].append(index)
     memory = meter.figures(workload, [sample.memory for sample in samples if sample.memory])
 
-    warnings = sample_warnings(time_s) + load_warnings(readings.other_load)
+    warnings = list(readings.warnings)
+    if peaks := memory.get("peak_memory_bytes"):
+        opaque = workload.opaque()
+        if doubts := meter.doubts(peaks.max, opaque):
+            memory |= doubts
+            warnings.append(bound_warning(doubts.get("unseen_bytes"), opaque))
+    warnings += sample_warnings(time_s) + load_warnings(readings.other_load)
     when = {name: f"{len(found)} of {time_s.n} timed repeats" for name, found in incidents.items()}
     when |= {name: "a memory pass" for name in readings.memory_incidents if name not in when}
     said = {**device.incidents, **workload.incidents}

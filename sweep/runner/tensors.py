@@ -3,10 +3,21 @@
 import contextlib
 import dataclasses
 import gc
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor, UntypedStorage, nn
+
+SPARSE_LAYOUTS = {
+    torch.sparse_coo: ("_indices", "_values"),
+    **dict.fromkeys(
+        (torch.sparse_csr, torch.sparse_bsr), ("crow_indices", "col_indices", "values")
+    ),
+    **dict.fromkeys(
+        (torch.sparse_csc, torch.sparse_bsc), ("ccol_indices", "row_indices", "values")
+    ),
+}
 
 
 def tensors_in(*roots: object) -> Iterator[Tensor]:
@@ -46,16 +57,23 @@ def tensors_since_freeze() -> list[Tensor]:
 
 
 def dense_pieces(tensors: Iterable[Tensor], device: torch.device) -> Iterator[Tensor]:
-    """The tensors on `device` that have a storage: for a sparse one, its indices and values."""
+    """The tensors on `device` that have a storage: of a sparse one or a wrapper, its parts."""
     for tensor in tensors:
-        if nn.parameter.is_lazy(tensor) or tensor.device != device:
+        if nn.parameter.is_lazy(tensor):
             continue
-        for piece in (tensor._indices(), tensor._values()) if tensor.is_sparse else (tensor,):
+        if hasattr(tensor, "__tensor_flatten__"):
+            inner = (getattr(tensor, name) for name in tensor.__tensor_flatten__()[0])
+            yield from dense_pieces((each for each in inner if isinstance(each, Tensor)), device)
+        elif tensor.device != device:
+            continue
+        elif tensor.layout in SPARSE_LAYOUTS:
+            yield from (getattr(tensor.detach(), name)() for name in SPARSE_LAYOUTS[tensor.layout])
+        else:
             try:
-                piece.untyped_storage()
+                tensor.untyped_storage()
             except (RuntimeError, NotImplementedError):
                 continue  # A transform's stand-in, or a layout that hides its memory.
-            yield piece
+            yield tensor
 
 
 def storages(tensors: Iterable[Tensor], device: torch.device) -> dict[int, UntypedStorage]:
@@ -71,3 +89,10 @@ def storages(tensors: Iterable[Tensor], device: torch.device) -> dict[int, Untyp
 
 def size_of(tensors: Iterable[Tensor], device: torch.device) -> int:
     return sum(storage.nbytes() for storage in storages(tensors, device).values())
+
+
+def type_name(dtype: torch.dtype) -> str:
+    """As `hardware.precision` has it."""
+    return re.sub(
+        r"^(b?)float", lambda m: "bf" if m[1] else "fp", str(dtype).removeprefix("torch.")
+    )

@@ -67,6 +67,14 @@ class Workload(ABC):
         """Every tensor that the model holds, whether or not it belongs to a part."""
         return []
 
+    def opaque(self) -> list[str]:
+        """The native objects that the model holds, which may have memory that no meter sees."""
+        return []
+
+    def inputs(self, batch: Any) -> list[Tensor]:
+        """The tensors in a batch."""
+        return []
+
     def companions(self, parameter: Tensor) -> list[Tensor]:
         """What is kept for one parameter, such as its gradient."""
         return []

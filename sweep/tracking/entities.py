@@ -1,6 +1,8 @@
 """A result in MLflow's terms, within its limits."""
 
+import base64
 import re
+import zlib
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
@@ -16,6 +18,8 @@ _METRICS_PER_BATCH = 800
 _PARAMS_PER_BATCH = 100
 _KEY_LENGTH = 250
 _VALUE_LENGTH = 6000
+_TAG_LENGTH = 5000
+_RESULT_TAG = "sweep.result_json."
 _LARGEST_STEP = 2**62
 
 
@@ -41,12 +45,39 @@ def point_metrics(result: Result, step: int) -> list[Metric]:
 
 def curve_metrics(result: Result, step: int) -> list[Metric]:
     """Only what makes a curve worth a chart."""
-    fields = {*result.sampled(), *(quantity.predicted_field for quantity in quantities())}
+    fields = {
+        *result.sampled(),
+        "unseen_bytes",
+        *(quantity.predicted_field for quantity in quantities()),
+    }
     return [
         (name, value, step)
         for name, value in result.metrics().items()
         if name.partition(".")[0] in fields and not name.endswith(".n")
     ]
+
+
+def qualifiers(result: Result) -> dict[str, str]:
+    """Tags that say what the figures are of, and how far they can be trusted."""
+    if result.status != "ok":
+        return {}
+    named = {"scope": result.scope, **result.qualifiers()}
+    return {
+        f"sweep.{name}": "true" if v is True else text(v, _TAG_LENGTH)
+        for name, v in named.items()
+        if v
+    }
+
+
+def result_tags(content: bytes) -> dict[str, str]:
+    packed = base64.b64encode(zlib.compress(content)).decode()
+    parts = (packed[at : at + _TAG_LENGTH] for at in range(0, len(packed), _TAG_LENGTH))
+    return {f"{_RESULT_TAG}{index:04}": part for index, part in enumerate(parts)}
+
+
+def result_in_tags(tags: dict[str, str]) -> bytes | None:
+    packed = "".join(tags[key] for key in sorted(tags) if key.startswith(_RESULT_TAG))
+    return zlib.decompressobj().decompress(base64.b64decode(packed), 2**26) if packed else None
 
 
 def params(values: dict[str, Any]) -> dict[str, str]:

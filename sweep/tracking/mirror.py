@@ -36,10 +36,21 @@ class _Parent:
     children: dict[str, _Child] | None = None
     """By name. None until they have been looked up."""
     superseded: bool = False
+    tags: dict[str, str] = field(default_factory=dict)
 
 
 class Mirror:
-    def __init__(self, client: Any, experiment_id: str, folder: SweepFolder) -> None:
+    def __init__(
+        self,
+        client: Any,
+        experiment_id: str,
+        folder: SweepFolder,
+        attaches: bool,
+        checks_files: bool,
+    ) -> None:
+        """Unless it `attaches` files, each result.json goes into its run's tags."""
+        self._attaches = attaches
+        self._checks_files = checks_files
         self._client = client
         self._experiment_id = experiment_id
         self._folder = folder
@@ -67,7 +78,7 @@ class Mirror:
         if child and child.version not in (version, None):  # a failure, since measured again
             self._client.delete_run(children.pop(name).run_id)
         elif child and child.status in _CLOSED:
-            return False
+            return self._checks_files and self._attach_what_is_missing(child.run_id, home)
         if name not in children:
             tags = {
                 ROLE_TAG: "point",
@@ -77,6 +88,7 @@ class Mirror:
                 "sweep.source": result.source,
                 "sweep.reason": result.reason,
                 "sweep.warnings": " ".join(result.warnings),
+                **entities.qualifiers(result),
             }
             children[name] = _Child(self._create(name, tags), "RUNNING", version)
         child, step = children[name], round(place.x_value * parent.scale)
@@ -84,9 +96,11 @@ class Mirror:
 
         own = entities.params(result.config | {"environment": result.environment})
         self._send(child.run_id, entities.point_metrics(result, step), own, when)
-        for file in (home / attached for attached in _ATTACHED):
-            if file.exists():
-                self._client.log_artifact(child.run_id, str(file))
+        self._attach(child.run_id, home, _ATTACHED)
+        for key, value in entities.qualifiers(result).items():
+            if value and parent.tags.get(key) != value:
+                self._client.set_tag(parent.run_id, key, value)
+                parent.tags[key] = value
         shared = entities.params({k: v for k, v in flatten(result.config).items() if k != place.x})
         missing = {key: value for key, value in shared.items() if key not in parent.params}
         self._send(parent.run_id, entities.curve_metrics(result, step), missing, when)
@@ -119,6 +133,23 @@ class Mirror:
                 self._close(parent, end)
             elif parent.status == "RUNNING":
                 self._close(parent, "KILLED")
+
+    def _attach(self, run_id: str, home: Path, names: Iterable[str]) -> None:
+        if not self._attaches:
+            for key, part in entities.result_tags((home / "result.json").read_bytes()).items():
+                self._client.set_tag(run_id, key, part)
+            return
+        for file in (home / name for name in names):
+            if file.exists():
+                self._client.log_artifact(run_id, str(file))
+
+    def _attach_what_is_missing(self, run_id: str, home: Path) -> bool:
+        if not self._attaches:
+            return False
+        there = {each.path for each in self._client.list_artifacts(run_id)}
+        missing = [name for name in _ATTACHED if name not in there and (home / name).exists()]
+        self._attach(run_id, home, missing)
+        return bool(missing)
 
     def _key(self, result: Result, x_values: list[float]) -> str:
         assert result.curve

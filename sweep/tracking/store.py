@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import shutil
 import socket
 import tempfile
@@ -9,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
@@ -18,13 +19,13 @@ from filelock import FileLock
 from sweep.config.schema.point import Tracking
 from sweep.errors import SweepError
 from sweep.results.redact import redact
-
-if TYPE_CHECKING:
-    from mlflow import MlflowClient
+from sweep.tracking.moving import ARTIFACTS, follow_move
+from sweep.tracking.patience import Patient
 
 _CONNECT_TIMEOUT_S = 3
 _PORTS = {"http": 80, "https": 443, "postgresql": 5432, "mysql": 3306}
-# Each gives way to the user's own setting. MLflow's retries would block for minutes.
+# Each gives way to the user's own setting. MLflow's retries would block for minutes on a dead
+# server, so `patience.py` has ours.
 DEFAULT_ENVIRONMENT = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
@@ -39,6 +40,7 @@ class Store:
     uri: str
     experiment: str
     output_dir: Path
+    artifacts: str | None = None
 
     @classmethod
     def of(cls, config: Tracking, output_dir: Path) -> "Store | None":
@@ -49,6 +51,7 @@ class Store:
             uri=uri or _sqlite_uri(output_dir / "mlflow.db"),
             experiment=config.experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME") or "sweep",
             output_dir=output_dir,
+            artifacts=config.artifacts,
         )
 
     def __str__(self) -> str:
@@ -68,18 +71,26 @@ class Store:
 
     @property
     def artifact_location(self) -> str | None:
-        """A server has its own. For a database, MLflow would use the working directory."""
-        if self.is_server or self.uri.startswith("databricks"):
-            return None
-        home = self.sqlite_file.parent if self.sqlite_file else self.output_dir
-        return (home / "mlartifacts").as_uri()
+        """For a new experiment. A server or a service has its own."""
+        if self.artifacts:
+            is_uri = re.match(r"[a-z][\w+.-]+:", self.artifacts)
+            return (
+                self.artifacts if is_uri else Path(self.artifacts).expanduser().absolute().as_uri()
+            )
+        return (self.sqlite_file.parent / ARTIFACTS).as_uri() if self.sqlite_file else None
+
+    @property
+    def has_no_place_for_files(self) -> bool:
+        """MLflow would keep them in the working directory, where no other user of it can look."""
+        scheme = urlsplit(self.uri).scheme.partition("+")[0]
+        return scheme in ("postgresql", "mysql", "mssql") and not self.artifacts
 
     def must_exist(self, fix: str) -> None:
         """For those that only read: connecting would make an empty SQLite store."""
         if self.sqlite_file and not self.sqlite_file.exists():
             raise SweepError(f"There is no MLflow store at {self.sqlite_file}. {fix}")
 
-    def connect(self) -> "MlflowClient":
+    def connect(self) -> Any:
         """Call this, and use the client, inside `quiet_mlflow()`."""
         self._knock()
         from mlflow import MlflowClient
@@ -89,8 +100,9 @@ class Store:
             with self.turn():
                 if not file.exists():
                     _create_database(file)
+                follow_move(file)
                 return MlflowClient(self.uri)
-        return MlflowClient(self.uri)
+        return Patient(MlflowClient(self.uri))
 
     def turn(self) -> AbstractContextManager[object]:
         """SQLite takes one writer at a time, and fails the others if they wait for long."""

@@ -20,17 +20,25 @@ GOES_ON = (
 
 
 class Tracker:
-    """After its first failure it says so once, with `advice`, and does nothing more."""
+    """After its first failure it says so once, with `advice`, and waits for the sweep's end."""
 
     def __init__(
-        self, store: Store | None, notice: Callable[[str], None], advice: str = GOES_ON
+        self,
+        store: Store | None,
+        notice: Callable[[str], None],
+        advice: str = GOES_ON,
+        checks_files: bool = False,
     ) -> None:
+        """With `checks_files`, a run that is closed is also searched for its files."""
+        self._checks_files = checks_files
         self._store = store
         self._notice = notice
         self._advice = advice
         self._is_working = store is not None
         self._client: Any = None
         self._experiment_id = ""
+        self._attaches = True
+        self._has_complained = False
         self._mirrors: dict[Path, Mirror] = {}
         self.uploaded = 0
         if store:
@@ -48,6 +56,9 @@ class Tracker:
         self, folder: SweepFolder, results: dict[Path, Result], patience_s: float | None = None
     ) -> None:
         """Upload what is missing of all the folder's `results`, and close its runs."""
+        if self._experiment_id and not self._is_working and patience_s is None:
+            self._is_working = True  # It was there at the start, and may be back.
+            self._mirrors.clear()
         deadline = time.monotonic() + (patience_s or float("inf"))
         found: dict[str, list[float]] = {}
         for home, result in results.items():
@@ -74,7 +85,11 @@ class Tracker:
 
     def _mirror(self, folder: SweepFolder) -> Mirror:
         if folder.path not in self._mirrors:
-            self._mirrors = {folder.path: Mirror(self._client, self._experiment_id, folder)}
+            self._mirrors = {
+                folder.path: Mirror(
+                    self._client, self._experiment_id, folder, self._attaches, self._checks_files
+                )
+            }
         return self._mirrors[folder.path]
 
     def _turn(self) -> Any:
@@ -92,7 +107,9 @@ class Tracker:
         except Exception as error:
             self._is_working = False
             cause = redact(one_line(error))
-            self._notice(f"Cannot log to MLflow at {self._store} ({cause}). {self._advice}")
+            if not self._has_complained:
+                self._has_complained = True
+                self._notice(f"Cannot log to MLflow at {self._store} ({cause}). {self._advice}")
 
     def _open(self, store: Store) -> None:
         client = self._client = store.connect()
@@ -101,6 +118,8 @@ class Tracker:
             try:
                 # The tag opens the UI on its layout for model training, not the one for GenAI.
                 kind = {"mlflow.experimentKind": "custom_model_development"}
+                if store.has_no_place_for_files or store.artifacts:
+                    kind["sweep.artifacts"] = "given" if store.artifacts else "none"
                 client.create_experiment(name, store.artifact_location, kind)
             except Exception:
                 if client.get_experiment_by_name(name) is None:  # else another sweep was quicker
@@ -110,4 +129,5 @@ class Tracker:
             raise RuntimeError(
                 f"the experiment {name} is deleted: restore it, or set tracking.experiment"
             )
+        self._attaches = experiment.tags.get("sweep.artifacts") != "none"
         self._experiment_id = experiment.experiment_id

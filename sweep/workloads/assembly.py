@@ -31,5 +31,10 @@ def _check(settings: Settings) -> None:
             "hardware.devices measures ranks that average their gradients. "
             "Use task=backward or train, with task.privacy=none."
         )
+    if task.privacy != "none" and task.checkpointing:
+        raise UnsupportedError(
+            "Opacus gives no per-sample gradients inside a checkpoint. "
+            "Leave out task.checkpointing, or task.privacy."
+        )
     if task.privacy != "none" and not task.has_backward:
         raise UnsupportedError("task.privacy needs gradients. Use task=backward or train.")

@@ -2,19 +2,30 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from sweep.config.schema.data import AudioData, AutoData, DataConfig, TokenData, WaveformData
+from sweep.config.schema.data import (
+    AudioData,
+    AutoData,
+    DataConfig,
+    TensorData,
+    TokenData,
+    WaveformData,
+)
 from sweep.config.schema.point import Point
 from sweep.errors import SweepError
 from sweep.results.result import Parameters
 from sweep.runner.tensors import tensors_in
 from sweep.workloads.batch import Batch
+from sweep.workloads.weights import Weights
 
 DEFAULT_SAMPLE_RATE = 16_000
+
+GENERIC_LOSS = "generic: the mean square of the outputs"
 
 Loss = Callable[[Any, Any], Tensor]
 
@@ -29,7 +40,10 @@ class LoadedModel:
     batch_first = True
     criterion: Loss | None = None
     """The user's own loss, of the output and the labels."""
-    loss_name = "generic: the mean square of the outputs"
+    loss_name = GENERIC_LOSS
+    is_built_in = False
+    """Whether it is known to repeat, and to compute in the precision that is asked for."""
+    takes_one_tensor = False
 
     def __init__(self, module: nn.Module, untimed: nn.Module | None = None) -> None:
         self.module = module
@@ -39,6 +53,12 @@ class LoadedModel:
         """Recorded in the result, under `workload`."""
         self.notes: list[str] = []
         """What the user should know about what is measured."""
+        self.stand_ins: list[str] = []
+        """A clause for each way in which it is not run as its owner would run it."""
+
+    @cached_property
+    def weights(self) -> Weights:
+        return Weights(self.module)
 
     def choose_data(self, point: Point) -> DataConfig:
         """The point's data with its blanks filled in, or an error if this model cannot take it."""
@@ -49,6 +69,15 @@ class LoadedModel:
             raise SweepError(
                 f"{label} cannot take data={data.kind}. "
                 f"Use {' or '.join(f'data={kind}' for kind in self.accepts)}."
+            )
+        if (
+            isinstance(data, TensorData)
+            and self.takes_one_tensor
+            and (data.kwargs or data.args[1:])
+        ):
+            raise SweepError(
+                f"Each stage of {label} takes one tensor, so data.kwargs and further data.args "
+                "would be dropped. Give one, or use model=torch."
             )
         if isinstance(data, WaveformData | AudioData):
             rate = data.sample_rate or self.sample_rate or DEFAULT_SAMPLE_RATE
@@ -114,10 +143,10 @@ class LoadedModel:
         return [(name, child) for name, child in module._modules.items() if child is not None]
 
     def own_parameters(self, module: nn.Module) -> list[Tensor]:
-        return list(module.parameters(recurse=False))
+        return [*module.parameters(recurse=False), *self.weights.packed_in(module)]
 
     def parameters(self) -> list[Tensor]:
-        return list(self.module.parameters())
+        return [*self.module.parameters(), *self.weights.unregistered, *self.weights.packed()]
 
     def count_parameters(self) -> Parameters:
         known = [each for each in self.parameters() if not nn.parameter.is_lazy(each)]

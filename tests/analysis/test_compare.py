@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+from dataclasses import replace
 
 import numpy
 import pytest
@@ -10,7 +11,10 @@ from made_up import result, stored
 from scipy import stats
 
 import sweep
+from sweep.analysis.compare.privacy import privacy_factors
 from sweep.cli.main import run
+from sweep.results.provenance import provenance
+from sweep.results.result import Parameters
 
 A, B = [1.0, 1.2, 0.9, 1.1, 1.05], [1.12, 1.3, 1.0, 1.25, 1.12]
 
@@ -149,3 +153,58 @@ def test_measuring_first_and_then_by_mlflow_runs(capsys):
     ids = [row[0] for row in sqlite3.connect("outputs/mlflow.db").execute(query)]
     assert run(["compare", ids[0], f"runs:/{ids[1]}", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["comparisons"] == [measured]
+
+
+def curve(name, times, **changes):
+    return [replace(result(name, x, t), **changes) for x, t in enumerate(times, 1)]
+
+
+STEADY = [[1, 1.001]] * 4
+GUESSED = {"source": "predicted", "time_s": None, "peak_memory_bytes": None}
+
+
+@pytest.mark.parametrize(
+    ("b", "said"),
+    [
+        (curve("m", [[7]] * 4), "one sample has no interval"),
+        (curve("m", [[1, 49]] * 4), "too much noise"),
+        (curve("m", STEADY[:2]), "B lacks 2 points of A"),
+        (curve("m", STEADY, **GUESSED, predicted_peak_memory_bytes=2**20), "B is predicted"),
+        (curve("m", STEADY, peak_is_lower_bound=True), "only a lower bound"),
+        (curve("m", [[2.8, 2.801], *STEADY[:2], [0.2, 0.2001]]), "at seq_len=1 takes 1"),
+    ],
+)
+def test_a_gate_that_cannot_tell_does_not_pass(b, said, capsys):
+    line = ["compare", stored("a", curve("m", STEADY)), stored("b", b), "--fail-above", "5%"]
+    assert run(line) == 1
+    assert said in capsys.readouterr().out.partition("Gate failed")[2]
+
+
+def test_a_verdict_says_where_b_is_slower_and_where_faster(capsys):
+    a, b = curve("a", STEADY[:2]), curve("b", [[2.8, 2.801], [0.2, 0.2001]])
+    run(["compare", stored("s", a + b), "--baseline", "model=a"])
+    assert "Verdict: slower at seq_len=1 and faster at seq_len=2" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("count", "differs"), [(1040, False), (1060, True)])
+def test_models_of_unlike_size_are_said_to_be(count, differs):
+    a, b = (curve("m", STEADY, parameters=Parameters(n, n, 0)) for n in (1000, count))
+    assert (
+        "B has 1,060 parameters and A 1,000" in "".join(sweep.compare(a, b)[0].warnings)
+    ) == differs
+
+
+def test_variables_that_move_the_peak_are_recorded_and_compared(monkeypatch):
+    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":16:8")
+    b = result("m", 1, variables=provenance()["variables"])
+    (warning,) = (w for w in sweep.compare([result("m", 1)], [b])[0].warnings if "CUBLAS" in w)
+    assert "unset against :16:8" in warning
+
+
+def test_privacy_factors_outlast_a_resume():
+    def point(mode, seconds, **control):
+        made = result("m", 1, [seconds])
+        return replace(made, config=made.config | {"task": {"privacy": mode}} | control)
+
+    (factor,) = privacy_factors([point("none", 1, resume=False), point("hooks", 3, resume=True)])
+    assert factor.time == 3

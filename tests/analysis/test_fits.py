@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy
 import pytest
 from made_up import result
@@ -63,3 +65,31 @@ def test_the_line_in_the_summary():
     ]
     assert scaling_lines({"m": curve[:3]}) == ["Growth: cannot tell from fewer than 4 points."]
     assert sweep.fit(curve, "memory").at(10) == pytest.approx(103 * 2**20)
+
+
+@pytest.mark.parametrize(
+    ("shape", "why"),
+    [
+        (lambda x: x * numpy.log(x), "x log x"),
+        (lambda x: 50 + x**1.5, "x^1.5"),
+        (lambda x: 1e5 + x**3, "x^3"),
+        (lambda x: 100 - 0.1 * x, "falls"),
+    ],
+)
+def test_another_shape_is_not_taken_for_one_of_ours(shape, why):
+    x = numpy.arange(10.0, 90, 10)
+    found = fit(x, shape(x))
+    assert found.growth is None and why in found.why
+
+
+def test_two_sweeps_of_one_name_are_two_curves():
+    first = [result("m", x, [x]) for x in (1, 2)]
+    second = [result("m", x, [3 * x], started="later") for x in (3, 4)]
+    assert sweep.Results(first + second).curves() == {"m": first, "m [2]": second}
+
+
+def test_rule_12_lower_bounds_are_not_fitted():
+    curve = [
+        replace(result("m", x, peak=x * 2**20), peak_is_lower_bound=x > 3) for x in range(1, 6)
+    ]
+    assert "lower bounds" in sweep.fit(curve, "memory").why

@@ -7,10 +7,15 @@ from pathlib import Path
 
 import pytest
 import torch
+from helpers import point
 from made_up import result, stored
 
 import sweep
+from sweep.analysis.report.gather import gather
+from sweep.analysis.report.method import method
+from sweep.analysis.report.series import charts
 from sweep.cli.main import run
+from sweep.tracking import entities
 
 NAMES = ["=1+1", "<b>", "a_b%", "</script><img src=x onerror=alert(1)>", r"$x^{\input}~#&"]
 
@@ -96,3 +101,42 @@ def test_curves_of_one_name_from_two_machines_stay_apart():
     assert run(["report", "all", "all/a"]) == 0
     rows = csv.DictReader(Path("report/points.csv").read_text().splitlines())
     assert [row["curve"] for row in rows] == ["m", "m [2]"]
+
+
+def test_markers_are_what_the_line_is_fitted_to():
+    stored("sweep", [result("m", x, [x, x, x, x, 1.01 * x]) for x in (1, 2, 3, 4)])
+    (series,) = charts(gather([Path("sweep")]).sections[0])[0].series
+    assert series.y == [1, 2, 3, 4] and series.fitted["y"][-1] == pytest.approx(4, rel=1e-6)
+
+
+def test_rule_12_a_lower_bound_is_marked_in_every_file():
+    bound = replace(result("m", 1), peak_is_lower_bound=True, unseen_bytes=2**26)
+    assert run(["report", stored("sweep", [bound])]) == 0
+    marks = {"table.tex": r"$\geq$1.00", "method.tex": "lower bounds", "report.html": "≥1.00"}
+    for name, mark in (marks | {"memory.svg": "a lower bound"}).items():
+        assert mark in Path("report", name).read_text()
+    (row,) = csv.DictReader(Path("report/points.csv").read_text().splitlines())
+    assert (row["peak_is_lower_bound"], row["unseen_bytes"]) == ("True", str(2**26))
+    assert entities.qualifiers(bound) == {"sweep.peak_is_lower_bound": "true"}
+
+
+def test_rule_11_the_method_leaves_no_setting_out():
+    """Each key that can change a figure changes the paragraph, even one that is newer than this."""
+    changes = {
+        "hardware": {"tf32": True, "compile": True, "attention": "math", "devices": 2, "new": 1},
+        "task": {"accumulation": 8, "checkpointing": True, "privacy": "ew", "name": "train"},
+        "model": {"layerdrop": True, "args": {"width": 3}},
+        "data": {"shortest": 0.5, "dim": 3},
+    }
+    plain = result("m", 1)
+    plain = replace(plain, config=point("model=torch", "model._target_=a.B").plain())
+    configs = [
+        plain.config | {section: plain.config[section] | {key: value}}
+        for section, keys in changes.items()
+        for key, value in keys.items()
+    ]
+    configs += [
+        plain.config | {key: 7} for key in ("seed", "include_prepare", "batch_size", "newer")
+    ]
+    paragraphs = {method([replace(plain, config=config)]) for config in [plain.config, *configs]}
+    assert len(paragraphs) == len(configs) + 1

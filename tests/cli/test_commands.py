@@ -137,3 +137,10 @@ def test_the_wheel_runs_away_from_the_checkout():
         text=True,
     )
     assert shown.splitlines() == [str(site / "sweep/conf"), "ok"]
+
+
+@pytest.mark.parametrize(("redirection", "code"), [(">&-", 0), (">/dev/full", 2)])
+def test_a_standard_output_that_is_closed_or_full(redirection, code):
+    command = ["sh", "-c", f'"$0" -m sweep --cfg job {redirection}', sys.executable]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, len(done.stderr.splitlines())) == (code, code // 2)

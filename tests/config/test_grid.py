@@ -193,3 +193,31 @@ def test_sizes(typed, size):
 def test_bad_ways_to_run(line, said):
     with pytest.raises(SweepError, match=said):
         build_grid(line.split(), multirun=True)
+
+
+def test_numbers_from_the_environment(monkeypatch):
+    monkeypatch.setenv("N", "7")
+    point = grid("seq_len=${oc.env:N} batch_size=${oc.env:N} repeats=${oc.env:N}").shared
+    assert (point.seq_len, point.batch_size, point.repeats) == (7, 7, 7)
+
+
+def test_rule_7_removing_a_group():
+    assert not grid("~tracking").shared.tracking.enabled
+    with pytest.raises(SweepError, match="needs a hardware"):
+        grid("~hardware")
+
+
+@pytest.mark.parametrize(
+    ("line", "said"), [("model=loop", "includes itself"), ("model=bare experiment=noisy", "data")]
+)
+def test_groups_that_cannot_be_composed(line, said):
+    files = {
+        "model/loop": "defaults: [loop, _self_]",
+        "model/bare": "loader: torch\n_target_: torch.nn.Tanh",
+        "experiment/noisy": "# @package _global_\ndefaults:\n  - override /data: features",
+    }
+    for name, text in files.items():
+        Path(f"mine/{name}").parent.mkdir(parents=True, exist_ok=True)
+        Path(f"mine/{name}.yaml").write_text(text)
+    with pytest.raises(SweepError, match=said):
+        grid(line, config_dir="mine")

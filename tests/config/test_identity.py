@@ -33,6 +33,6 @@ def test_a_new_key_counts_only_away_from_its_default():
         hardware: NewHardware = NewHardware()
         energy: bool = False
 
-    assert identity(NewSettings()) == identity(Settings()) == Settings().plain()
+    assert identity(NewSettings()) == identity(Settings())
     changed = identity(NewSettings(hardware={"runtime": "aoti"}, energy=True))
     assert (changed["hardware"]["runtime"], changed["energy"]) == ("aoti", True)

@@ -1,3 +1,6 @@
+from types import SimpleNamespace
+
+import psutil
 from helpers import MIB
 
 from sweep.machine.memory import headroom, oom_kills
@@ -23,3 +26,11 @@ def test_headroom_is_within_the_cgroups_limit_and_counts_its_cache_as_free(tmp_p
     (group / "memory.current").write_text(f"{900 * MIB}\n")
     (group / "memory.stat").write_text(f"active_file {100 * MIB}\ninactive_file {50 * MIB}\n")
     assert headroom(tmp_path) == (1000 - 900 + 150 - 128) * MIB
+
+
+def test_under_ray_we_stop_a_point_before_ray_kills_its_job(tmp_path, monkeypatch):
+    at_94_percent = SimpleNamespace(total=1000 * 2**30, available=60 * 2**30)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: at_94_percent)
+    assert headroom(tmp_path) > 0
+    monkeypatch.setenv("RAY_RAYLET_PID", "1")
+    assert headroom(tmp_path) < 0

@@ -4,7 +4,9 @@ import csv
 import os
 from pathlib import Path
 
+import numpy
 import pytest
+import soundfile
 import torch
 from helpers import MIB, QUICK, TINY_BRQ, cli, measured, mlflow_runs, point
 from hypothesis import given
@@ -49,10 +51,46 @@ class Picks(torch.nn.Module):
         if self.how == "item": return x[:, : int(x.abs().sum())]
         return torch.nonzero(x > 0)
 
+def truncated():
+    layer = torch.nn.Linear(80, 80)
+    torch.nn.init.trunc_normal_(layer.weight, std=0.02)
+    return layer
+
+class Idle(torch.nn.Linear):
+    def __init__(self):
+        super().__init__(80, 80)
+        self.unused = torch.nn.LSTM(4, 4)
+
+class Ctc(torch.nn.Linear):
+    def __init__(self):
+        super().__init__(80, 30)
+
+    def forward(self, x):
+        scores = super().forward(x).log_softmax(-1).transpose(0, 1)
+        targets = torch.ones(len(x), 20, dtype=torch.long, device=x.device)
+        lengths = [torch.full([len(x)], n, device=x.device) for n in (len(scores), 20)]
+        return torch.nn.functional.ctc_loss(scores, targets, *lengths)
+
+class Upsamples(torch.nn.Sequential):
+    def __init__(self):
+        nn = torch.nn
+        super().__init__(nn.Conv1d(80, 512, 1), nn.ConvTranspose1d(512, 256, 16, 8, 4))
+
+    def forward(self, x):
+        return super().forward(x.mT)
+
+class Served(Drops):
+    @torch.inference_mode()
+    def forward(self, x):
+        return torch.nn.functional.linear(x.mT @ x, self.weight)
+
+def quantised():
+    return torch.ao.quantization.quantize_dynamic(torch.nn.Sequential(torch.nn.Linear(80, 1024)))
+
 class Hides(torch.nn.Module):
     def forward(self, x):
-        # The sort's scratch space is more than a trace can see.
-        return torch.ones(x.shape[1], 2**16).T.median(dim=0).values
+        # A real run holds more than a trace does.
+        return torch.ones(x.shape[1], 2**16 * (2 if type(x) is torch.Tensor else 1))
 """
 
 
@@ -83,6 +121,12 @@ def check_against_a_real_run(line, rel):
         ["model=brq_tiny", "task=backward", "task.checkpointing=true", "task.accumulation=2"],
         ["model=brq_mamba", *TINY_BRQ, "task=backward", "seq_len=3"],
         ["model=enformer_tiny", "task=train"],
+        ["model=enformer_tiny", "task=inference"],
+        ["model=torch", "model._target_=net.truncated", "seq_len=1000"],
+        ["model=torch", "model._target_=net.Ctc", "seq_len=1000", "task=train"],
+        ["model=torch", "model._target_=net.Upsamples", "seq_len=1000", "task=inference"],
+        ["model=torch", "model._target_=net.Served", "data.dim=1024", "task=inference"],
+        ["model=brq_tiny", "model.overrides.encoder_layerdrop=1.0"],
         ["model=layer", "model.layer=conv", "task=inference", "batch_size=2"],
         pytest.param([*ENCODER, "seq_len=500", "task=inference"], marks=needs_fused_shapes),
         [*ENCODER, "seq_len=4000", "task=train", "hardware.threads=1"],
@@ -182,7 +226,11 @@ def test_largest(edge, first):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "most_runs"),
-    [(["model=brq_tiny"], 2), (["model=torch", "model._target_=net.Hides", "data.dim=1"], 12)],
+    [
+        (["model=brq_tiny"], 2),
+        (["model=torch", "model._target_=net.Hides", "data.dim=1"], 12),
+        (["model=torch", "model._target_=net.quantised", "task=inference", "batch_size=100"], 12),
+    ],
 )
 def test_limit_finds_the_edge_of_a_plain_search(model, most_runs):
     line = [*QUICK, *model, "tracking=none", "hardware.memory_limit=8MiB"]
@@ -236,3 +284,48 @@ def test_a_limit_beyond_this_machine_is_not_confirmed_on_it():
     answer = LimitSearch(line, "seq_len", 2**30, None).run(Listener(), confirm=True)
     # 16 KiB for each frame, and the weights on top.
     assert answer.startswith(f"Predicted: seq_len={6 * 2**30} ") and "has only" in answer
+
+
+def test_real_audio():
+    Path("clips").mkdir()
+    for seconds in (1, 2):
+        soundfile.write(f"clips/{seconds}.wav", numpy.sin(numpy.arange(22_050 * seconds)), 22_050)
+    line = ["model=brq_tiny", "data=audio", "data.path=clips", "seq_len=3", "batch_size=2"]
+    check_against_a_real_run(line, rel=0.02)
+
+
+@needs_new_torch
+@pytest.mark.parametrize(("name", "flops"), [("Idle", 2 * 2 * 80 * 80), ("Ctc", 2 * 2 * 80 * 30)])
+def test_for_cuda_an_lstm_that_is_never_called_and_a_ctc_loss(name, flops):
+    line = ["model=torch", f"model._target_=net.{name}", *CUDA, "task=train", "seq_len=100"]
+    assert predicted(*line).flops == 100 * flops
+
+
+@needs_new_torch
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("hardware.attention=flash hardware.precision=fp32", "needs fp16 or bf16"),
+        ("hardware.attention=flash hardware=t4", "compute capability 8.0"),
+        ("hardware.attention=cudnn", "cannot follow"),
+    ],
+)
+def test_rule_13_a_kernel_that_cannot_run_is_not_swapped_for_another(line, said):
+    with pytest.raises(sweep.SweepError, match=said):
+        predicted(*ENCODER, *CUDA, *line.split())
+
+
+def test_rule_13_code_that_looks_for_fake_tensors_is_refused():
+    Path("sly.py").write_text(
+        "import torch\n"
+        "class Net(torch.nn.Module):\n"
+        "    def forward(self, x):\n"
+        "        return x if isinstance(x, torch._subclasses.FakeTensor) else x @ x.mT\n"
+    )
+    with pytest.raises(sweep.SweepError, match=r"sly\.py uses FakeTensor"):
+        predicted("model=torch", "model._target_=sly.Net")
+
+
+def test_an_operator_that_is_too_large_to_try_is_named():
+    line = ["model=torch", "model._target_=net.Upsamples", "seq_len=100000", "task=inference"]
+    assert "convolution ran near it" in predicted(*line).warnings[0]

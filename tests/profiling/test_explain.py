@@ -7,13 +7,15 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import MIB, QUICK, TINY_BRQ, cli
+from helpers import MIB, QUICK, TINY_BRQ, cli, measured
 from mlflow import MlflowClient
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention.flex_attention import flex_attention
 from torch.utils.checkpoint import checkpoint
 
 import sweep
+from sweep.profiling.layers import Explainer
 from sweep.results.explanation import Explanation
 
 
@@ -251,3 +253,47 @@ def test_on_cuda_modules_own_their_activations_and_gradients():
     # With one row, the peak is the weight and its gradient.
     found = rows(explain(net, torch.ones(1, 1024, device="cuda"), task="backward"))
     assert found["0"].peak_bytes == pytest.approx(8 * MIB, rel=0.01)
+
+
+class Calls(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+W = torch.ones(7, D)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("function", "flops"),
+    [
+        (torch.inference_mode()(lambda x: nn.functional.linear(x, W)), 2 * B * T * D * 7),
+        (lambda x: torch.eye(T).to_sparse() @ x[0], 2 * T * D),
+        (lambda x: torch.eye(T).to_sparse_csr() @ x[0], 2 * T * D),
+        (lambda x: torch._int_mm(x[0].to(torch.int8), W.T.to(torch.int8)), 2 * T * D * 7),
+        pytest.param(
+            lambda x: flex_attention(*[x[None]] * 3), 4 * B * T * T * D, marks=pytest.mark.slow
+        ),
+    ],
+    ids=["inference_mode", "coo", "csr", "int8", "flex_attention"],
+)
+def test_flops_of_products_that_are_easy_to_miss(function, flops):
+    found = explain(Calls(function), X, task="inference")
+    assert (found.total_flops, found.uncounted_products) == (flops, [])
+
+
+def test_a_total_that_lacks_a_product_says_so_apart_from_the_elementwise_ones():
+    found = explain(Calls(lambda x: torch.linalg.solve(x.mT @ x, x.mT).relu()), X)
+    assert found.uncounted_products == ["aten._linalg_solve_ex"]
+    assert "The FLOPs are a lower bound" in str(found) and "≥" in str(found)
+    assert "relu" in found.uncounted_operators
+
+
+def test_a_step_that_cannot_be_explained_keeps_its_figures(monkeypatch):
+    monkeypatch.setattr(Explainer, "_count", lambda self: 1 / 0)
+    result = measured("model=torch", "model._target_=torch.nn.Tanh", "explain=true")
+    assert result.peak_bytes == 2 * 4 * 800 and "could not be split" in result.warnings[-1]

@@ -73,3 +73,10 @@ def test_from_a_file(net):
     Path("net.keras").write_text("not a model")
     with pytest.raises(sweep.SweepError, match=r"Cannot load net\.keras"):
         sweep.run(line)
+
+
+def test_rule_7_a_model_that_chooses_its_own_precision_is_recorded_in_that():
+    net = keras.Sequential([keras.Input((8,)), keras.layers.Dense(8, dtype="mixed_bfloat16")])
+    result = sweep.measure(net, torch.ones(2, 8), precision="fp32", repeats=1)
+    assert (result.environment["precision"], result.scope.weights) == ("bf16", "fp32")
+    assert "The precision is not fp32" in result.warnings[-1]

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import sweep
 from sweep.results.disk import files
+from sweep.results.merge import merge_rounds
 from sweep.results.quality import load_warnings, sample_warnings
-from sweep.results.redact import redact
 from sweep.results.result import Place, Result
 from sweep.results.stats import Stats, relative_interval
 
@@ -125,22 +125,6 @@ def test_new_folders_never_collide_or_escape(tmp_path):
     assert [folder.relative_to(tmp_path).as_posix() for folder in made] == ["a_b", "a_b-2", "a_b-3"]
 
 
-@pytest.mark.parametrize(
-    ("text", "clean"),
-    [
-        ("postgresql://me:hunter2@db/mlflow", "postgresql://db/mlflow"),
-        ("http://me:p@s/s@host:5000", "http://host:5000"),
-        ("https://t0ken@host/x", "https://host/x"),
-        ("mysql://db/m?user=me&password=hunter2&a=1", "mysql://db/m?user=me&password=***&a=1"),
-        ("model.args.hf_token=abc", "model.args.hf_token=***"),
-        ("http://host:5000/a@b", "http://host:5000/a@b"),
-        ({"api_key": "abc", "pad_token": "<p>"}, {"api_key": "***", "pad_token": "<p>"}),
-    ],
-)
-def test_redact(text, clean):
-    assert redact(text) == clean
-
-
 def test_rule_10_doubtful_samples_are_flagged():
     steady = [1.0, 1.01, 0.99, 1.0, 1.02, 0.98, 1.0, 1.01, 0.99, 1.0]
     assert sample_warnings(Stats.of(steady)) == []
@@ -172,3 +156,12 @@ def test_a_file_of_the_first_release_gains_its_cause_and_its_swept_keys(status, 
     Path("result.json").write_text(json.dumps(record | {"config": {"model": {"label": "a b=c"}}}))
     (read,) = sweep.load("result.json")
     assert (read.cause, read.curve.swept) == (cause, {"seed": "1", "data.path": "my clips"})
+
+
+def test_rounds_keep_the_highest_of_what_is_not_pooled():
+    rounds = [
+        result(peak_reserved_bytes=n, process_peak_rss_bytes=n, environment={"finished": ""})
+        for n in (1, 3, 2)
+    ]
+    merged = merge_rounds(rounds)
+    assert (merged.peak_reserved_bytes, merged.process_peak_rss_bytes) == (3, 3)

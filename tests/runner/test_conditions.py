@@ -1,14 +1,16 @@
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
 from torch import nn
 
 import sweep
-from sweep.machine import host
+from sweep.machine import host, nvml
 from sweep.runner.conditions import conditions
-from sweep.runner.devices import open_device
+from sweep.runner.devices import cuda, open_device
+from sweep.runner.devices.cuda import check_kernels
 
 
 class Witness(nn.Linear):
@@ -85,3 +87,55 @@ def test_the_runner_imports_only_torch():
         "import sweep.runner.summary, sweep.runner.conditions, sweep.runner.devices"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "before", ["pass", "b.mkldnn.matmul.fp32_precision = 'bf16'", "b.fp32_precision = 'tf32'"]
+)
+def test_rule_7_torchs_precision_switches_are_set_and_put_back(before):
+    if not hasattr(torch.backends, "fp32_precision"):
+        pytest.skip("this torch has none")
+    code = f"""
+import torch, sweep
+b = torch.backends
+{before}
+def read():
+    owners = (b.mkldnn.matmul, b.mkldnn.conv, b.cuda.matmul, b.cudnn.conv, b.cudnn, b.mkldnn, b)
+    return [owner.fp32_precision for owner in owners]
+class Net(torch.nn.Module):
+    def forward(self, x):
+        assert not {{"bf16", "tf32"}} & set(read()[:4]), read()
+then = read()
+sweep.measure(Net(), torch.ones(1), precision="fp32")
+assert read() == then, (then, read())
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_card_that_this_build_of_torch_has_no_kernels_for(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda index: (7, 0))
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda index: "V100")
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_120", "compute_120"])
+    with pytest.raises(sweep.SweepError, match=r"no kernels for V100.*needs 7\.5"):
+        check_kernels(0)
+
+
+@pytest.mark.parametrize(
+    ("pids", "free", "limit", "crowded"),
+    [
+        ([1, 2], 1, None, True),
+        ([1], 1, None, False),
+        ([1, 2], 30, 20, False),
+        ([1, 2], 1, 20, True),
+    ],
+)
+def test_a_cuda_failure_is_laid_to_others_if_they_hold_the_memory(
+    pids, free, limit, crowded, monkeypatch
+):
+    """On a card of 80, of which 10 are ours."""
+    monkeypatch.setattr(cuda, "card_uuid", str)
+    monkeypatch.setattr(nvml, "processes", lambda card: pids)
+    monkeypatch.setattr(nvml, "free_and_used_bytes", lambda card: (free, 80 - free))
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda target: 10)
+    assert cuda.Cuda.is_crowded(SimpleNamespace(target=0), limit) == crowded

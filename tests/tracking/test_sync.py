@@ -1,10 +1,14 @@
 """`sweep sync` and `sweep doctor`, against real stores and servers."""
 
+import itertools
 import os
 import shutil
 import subprocess
 import tempfile
-from contextlib import ExitStack
+import threading
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
@@ -14,8 +18,10 @@ from mlflow import MlflowClient
 import sweep
 from sweep.cli.main import run
 from sweep.config.grid import build_grid
+from sweep.config.schema.point import Tracking
 from sweep.execution.coordinator.session import run_grid
 from sweep.execution.listener import Listener
+from sweep.tracking.reading import results_of_run
 from sweep.tracking.store import Store
 from sweep.tracking.ui import serving
 
@@ -134,3 +140,74 @@ def test_doctor_finds_a_dead_server_and_a_broken_torchaudio():
     assert (sick.returncode, len(problems)) == (1, 2)
     assert "pip install --force-reinstall torch torchaudio" in problems[0]
     assert "Check the server" in problems[1] and "hunter2" not in sick.stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", [shutil.move, shutil.copytree])
+def test_outputs_can_be_moved_or_copied(how, capsys):
+    results = sweep.run(TANH)
+    how("outputs", "on my laptop")
+    assert run(["sync", "output_dir=on my laptop"]) == 0
+    assert "Uploaded 0 of 3" in capsys.readouterr().out
+    shutil.rmtree("outputs", ignore_errors=True)
+    uri = Store.of(Tracking(), Path("on my laptop").absolute()).uri
+    check_store(uri, results)
+
+    next(Path("on my laptop/mlartifacts").rglob("result.json")).unlink()
+    assert run(["sync", "output_dir=on my laptop"]) == 0
+    assert "Uploaded 1 of 3" in capsys.readouterr().out
+    sweep.run([*TANH, "output_dir=on my laptop"])
+    assert not Path("outputs").exists()
+
+
+@pytest.mark.slow
+def test_a_shared_database_gets_no_path_of_this_machine(postgresql):
+    results = sweep.run([*TANH, f"tracking.uri={postgresql}"])
+    assert list(Path().rglob("*artifacts")) == []
+    store = Store(postgresql, "sweep", Path.cwd())
+    (curve,) = store.connect().search_runs(["1"], "tags.`sweep.role` = 'curve'")
+    read = results_of_run(store, curve.info.run_id)
+    assert sorted(read, key=lambda result: result.curve.x_value) == results
+    assert Store("azureml://a/b", "sweep", Path.cwd()).artifact_location is None
+
+    sweep.run(
+        [*TANH, f"tracking.uri={postgresql}", "tracking.experiment=b", "tracking.artifacts=shared"]
+    )
+    assert len(list(Path("shared").rglob("result.json"))) == 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_server_that_refuses_every_sixth_request(status, sqlite):
+    store, requests = Store(sqlite, "sweep", Path.cwd() / "server"), itertools.count(1)
+    store.connect()
+
+    class Busy(BaseHTTPRequestHandler):
+        def answer(self):
+            body, code, content = (
+                self.rfile.read(int(self.headers["Content-Length"] or 0)),
+                status,
+                b"",
+            )
+            if next(requests) % 6:
+                with closing(HTTPConnection(address.removeprefix("http://"))) as real:
+                    real.request(
+                        self.command, self.path, body, {"Content-Type": "application/json"}
+                    )
+                    reply = real.getresponse()
+                    code, content = reply.status, reply.read()
+            self.send_response(code)
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+            self.wfile.write(content)
+
+        do_GET = do_POST = answer
+
+    with serving(store, None) as (address, _), HTTPServer(("127.0.0.1", 0), Busy) as proxy:
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        uri = f"tracking.uri=http://127.0.0.1:{proxy.server_port}"
+        results = sweep.run([*TANH, uri])
+        check_store(store.uri, results)
+        assert run(["sync", uri, "tracking.experiment=again"]) == 0
+        proxy.shutdown()
+    assert mlflow_runs(store.sqlite_file) == sorted(WHOLE * 2) and next(requests) > 24

@@ -56,7 +56,8 @@ def test_the_study_compares_models_of_one_size(suffix, target):
 @pytest.mark.parametrize("model", BUILT_IN)
 def test_every_model_trains_under_autocast(model):
     result = measured(*small(model), "task=train", "batch_size=2", "hardware.precision=bf16")
-    assert result.incidents is None
+    assert result.incidents is result.peak_is_lower_bound is None
+    assert not [warning for warning in result.warnings if warning.startswith("The step")]
     assert list(result.time_parts_s) == ["forward", "backward", "optimizer"]
     assert result.optimizer_state_bytes == pytest.approx(8 * result.parameters.trainable, rel=0.01)
 

@@ -134,3 +134,18 @@ def test_dp_sgd_clips_and_adds_noise():
     # The mean of 4 clipped gradients that are nearly orthogonal, then noise in every coordinate.
     assert gradient_norm(0) == pytest.approx(0.001 / 4**0.5, rel=0.05)
     assert gradient_norm(1) == pytest.approx(0.001 * (513 * 512) ** 0.5 / 4, rel=0.05)
+
+
+@pytest.mark.extra
+def test_privacy_with_a_checkpoint_is_refused_even_if_the_model_makes_it():
+    Path("net.py").write_text(
+        "import torch, torch.utils.checkpoint as c\n"
+        "class Net(torch.nn.Sequential):\n"
+        "    def __init__(self):\n"
+        "        super().__init__(torch.nn.Linear(80, 4), torch.nn.Linear(4, 4), torch.nn.Tanh())\n"
+        "    def forward(self, x):\n"
+        "        return c.checkpoint(super().forward, x, use_reentrant=False)\n"
+    )
+    line = ["model=torch", "model._target_=net.Net", "task=backward", "task.privacy=hooks"]
+    for more in ([], ["task.checkpointing=true"]):
+        assert "no per-sample gradients" in measured(*line, *more, status="skipped").reason

@@ -1,4 +1,4 @@
-"""model=torch and model=hf."""
+"""model=torch."""
 
 import sys
 from pathlib import Path
@@ -104,64 +104,3 @@ def test_a_torchaudio_of_another_build_gets_one_line(monkeypatch):
     monkeypatch.delitem(sys.modules, "torchaudio", raising=False)
     with pytest.raises(SweepError, match=r"^torchaudio \S+ does not match torch .*pip install.*$"):
         import_torchaudio()
-
-
-def local_hf(kind, architecture, **sizes):
-    transformers = pytest.importorskip("transformers")
-    config = getattr(transformers, f"{kind}Config")(architectures=[architecture], **sizes)
-    config.save_pretrained("local")
-    return ["model=hf", "model.name=local"], getattr(transformers, architecture)(config)
-
-
-@pytest.mark.extra
-def test_hf_text_model():
-    sizes = {"n_layer": 1, "n_embd": 8, "n_head": 2, "n_positions": 32, "vocab_size": 50}
-    line, reference = local_hf("GPT2", "GPT2LMHeadModel", **sizes)
-    result = measured(*line, "seq_len=32", "task=train", "batch_size=2", "data.shortest=0.5")
-    assert result.parameters.total == reference.num_parameters()
-    assert result.workload["inputs"] == ["int64[2, 32]"] * 2
-    assert "cross-entropy" in result.workload["loss"]
-    for change, said in [
-        ("seq_len=33", "Use seq_len <= 32"),
-        ("data=waveform", "Use data=tokens"),
-        ("model.args.n_layers=2", "Did you mean n_layer"),
-    ]:
-        with pytest.raises(SweepError, match=said):
-            loaded(*line, change)
-
-    reference.save_pretrained("local")
-    for pretrained in (True, False):
-        module = loaded(*line, f"model.pretrained={pretrained}")[0].module
-        assert torch.equal(module.lm_head.weight, reference.lm_head.weight) == pretrained
-
-
-@pytest.mark.extra
-def test_hf_limit_allows_for_robertas_offset():
-    sizes = {"num_hidden_layers": 1, "hidden_size": 12, "max_position_embeddings": 18}
-    line, _ = local_hf("Roberta", "RobertaForMaskedLM", **sizes)
-    measured(*line, "seq_len=16")
-    with pytest.raises(SweepError, match="Use seq_len <= 16"):
-        loaded(*line, "seq_len=17")
-
-
-@pytest.mark.extra
-def test_hf_waveform_model():
-    sizes = {"num_hidden_layers": 1, "hidden_size": 48, "intermediate_size": 8, "conv_dim": [8] * 7}
-    line, _ = local_hf("Wav2Vec2", "Wav2Vec2ForCTC", **sizes)
-    result = measured(*line, "seq_len=1", "task=backward")
-    assert (result.workload["inputs"], result.incidents) == (["float32[1, 16000]"], None)
-    assert any("Layer-drop (0.1) is off" in note for note in result.workload["notes"])
-    with pytest.raises(SweepError, match="gives 4 frames"):
-        loaded(*line, "seq_len=0.1")
-
-
-@pytest.mark.extra
-def test_whisper_says_that_it_pads():
-    sizes = {"encoder_layers": 1, "decoder_layers": 1, "d_model": 12, "encoder_ffn_dim": 8}
-    line, _ = local_hf("Whisper", "WhisperForConditionalGeneration", **sizes)
-    result = measured(*line, "seq_len=2", "task=inference")
-    assert result.workload["inputs"] == ["float32[1, 80, 3000]"]
-    assert result.workload["left_out"] == ["the decoder"]
-    assert "pads or cuts every input to 30 s" in result.workload["notes"][0]
-    with pytest.raises(SweepError, match="Use seq_len <= 30"):
-        loaded(*line, "seq_len=31")

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 import pytest
-from helpers import loaded, measured
+import torch
+from helpers import REPO, loaded, measured
 
 from sweep import SweepError
 
@@ -202,3 +203,14 @@ def test_bad_recipes(old, new, extra, said):
     with pytest.raises(SweepError) as error:
         loaded(*line, *NAMED, *filter(None, [extra]))
     assert said in str(error.value)
+
+
+def test_an_x_vector_gets_lengths_only_if_there_is_padding():
+    line = ["model=speechbrain", f"model.recipe={REPO}/examples/hparams/xvector.yaml", "seq_len=1"]
+    shapes = [
+        loaded(*line, "batch_size=2", f"data.shortest={share}")[1]
+        .batch(torch.device("cpu"))
+        .shapes()
+        for share in (1, 0.5)
+    ]
+    assert [len(each) for each in shapes] == [1, 2]

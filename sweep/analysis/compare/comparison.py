@@ -1,16 +1,22 @@
 """Ratios of time and memory, with intervals and a verdict. docs/compare.md gives the method."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from sweep.analysis.compare.intervals import Estimate, Ratio, of_mean, of_median, of_rounds, ratio
 from sweep.analysis.compare.matching import Pairing
+from sweep.analysis.units import counted
+from sweep.results.provenance import VARIABLES
 from sweep.results.quantities import MEMORY, TIME, Quantity, further_quantities
 from sweep.results.result import Result, flatten
 
 # With one round, the noise between processes is unknown. So an interval must clear this as well.
 ONE_ROUND_MARGIN = 0.10
+# Of many points, one would clear 1 by chance. So a single point's interval must clear this.
+_POINT_MARGIN = 0.10
+_ALIKE_IN_SIZE = 0.05
+MIXED = "slower at some points and faster at others"
 _SHOULD_MATCH = {
     "environment": (
         "device",
@@ -21,6 +27,7 @@ _SHOULD_MATCH = {
         "cuda",
         "cudnn",
         "host",
+        *(f"variables.{name}" for name in VARIABLES),
     ),
     "config": ("seq_len", "batch_size", "task.name"),
 }
@@ -47,11 +54,20 @@ class Comparison:
     memory: Ratio | None
     """The geometric means over the points."""
     verdict: str | None
-    """Of B's time: "faster", "slower" or "no clear difference". None if no time was measured."""
+    """Of B's time: "faster", "slower", MIXED or "no clear difference". None with no times."""
     rounds: int
     interleaved: bool
     warnings: list[str]
     others: dict[str, Ratio] | None = None
+    slower_at: list[float] = field(default_factory=list)
+    faster_at: list[float] = field(default_factory=list)
+    """The values of x at which that is plain."""
+    scope_a: str = ""
+    scope_b: str = ""
+    parameters_a: int | None = None
+    parameters_b: int | None = None
+    blind_spots: list[str] = field(default_factory=list)
+    """What A has and could not be compared. A gate does not pass with any."""
 
 
 def compare_pairs(pairing: Pairing) -> Comparison:
@@ -78,36 +94,54 @@ def compare_pairs(pairing: Pairing) -> Comparison:
         if b.curve
     ]
     time = time_ratio(timed) if timed else None
+    margin = ONE_ROUND_MARGIN if rounds == 1 else 0
+    slower_at, faster_at = (
+        [p.x_value for p in points if _verdict(p.time, _POINT_MARGIN + margin) == word]
+        for word in ("slower", "faster")
+    )
+    ours, theirs = ([pair[side] for pair in pairing.pairs] for side in (0, 1))
     return Comparison(
         pairing.a,
         pairing.b,
         points,
         time,
         _by_repeats(pairing.pairs, MEMORY),
-        _verdict(time, margin=ONE_ROUND_MARGIN if rounds == 1 else 0),
+        MIXED if slower_at and faster_at else _verdict(time, margin),
         rounds,
         interleaved,
         _warnings(pairing),
         _others(pairing.pairs),
+        slower_at=slower_at,
+        faster_at=faster_at,
+        scope_a=_scope(ours),
+        scope_b=_scope(theirs),
+        parameters_a=_parameters(ours),
+        parameters_b=_parameters(theirs),
+        blind_spots=_blind_spots(pairing),
     )
 
 
-def regressions(comparison: Comparison, limit: float) -> list[str]:
-    """Why a gate at `limit`, such as 0.05, fails. Noise alone does not fail it."""
-    found, time = [], comparison.time
-    if comparison.a and not comparison.b:
-        found.append(f"{comparison.a} is missing from B")
-    elif comparison.points and not (time or comparison.memory):
-        found.append(f"{comparison.b} has no figure to compare")
-    if time and comparison.verdict == "slower" and time.value > 1 + limit:
-        found.append(f"{comparison.b} takes {time.value - 1:.1%} more time")
-    for point in comparison.points:
-        where, memory = f"{comparison.b} at {point.x}={point.x_value}", point.memory
-        if point.status_a == "ok" and point.status_b != "ok":
-            found.append(f"{where} ends in {point.status_b}")
-        elif memory and memory.value > 1 + limit and (memory.low or memory.value) > 1:
-            found.append(f"{where} takes {memory.value - 1:.1%} more memory")
-    return found
+def _blind_spots(pairing: Pairing) -> list[str]:
+    found = {f"B lacks {counted(pairing.lost, 'point')} of A": bool(pairing.lost)}
+    for a, b in pairing.pairs:
+        if a.status == b.status == "ok":
+            if a.source != b.source:
+                found[f"A is {a.source} and B is {b.source}"] = True
+            elif a.peak_is_lower_bound or b.peak_is_lower_bound:
+                found["a peak is only a lower bound"] = True
+            elif a.peak_bytes and not b.peak_bytes:
+                found["B has no peak"] = True
+        elif a.failed:
+            found[f"a point of A ended in {a.status}"] = True
+    return [why for why, holds in found.items() if holds]
+
+
+def _scope(results: list[Result]) -> str:
+    return next((str(r.scope) for r in results if r.scope and r.status == "ok"), "")
+
+
+def _parameters(results: list[Result]) -> int | None:
+    return max((r.parameters.total for r in results if r.parameters), default=None)
 
 
 def _sweep_of(result: Result) -> Any:
@@ -121,7 +155,8 @@ def _others(pairs: list[tuple[Result, Result]]) -> dict[str, Ratio] | None:
 
 def _by_repeats(pairs: list[tuple[Result, Result]], quantity: Quantity) -> Ratio | None:
     estimate = of_median if quantity.centre == "median" else of_mean
-    both = ((quantity.stats(a), quantity.stats(b)) for a, b in pairs)
+    whole = (pair for pair in pairs if not any(map(quantity.is_bound, pair)))
+    both = ((quantity.stats(a), quantity.stats(b)) for a, b in whole)
     return ratio(
         [
             (estimate([*map(math.log, a.samples)]), estimate([*map(math.log, b.samples)]))
@@ -158,6 +193,14 @@ def _warnings(pairing: Pairing) -> list[str]:
         for key in ours:
             if key in theirs and ours[key] != theirs[key]:
                 differences.setdefault(key, f"{key} differs: {ours[key]} against {theirs[key]}.")
+        a, b = (result.parameters and result.parameters.total for result in pair)
+        if a and b and abs(b / a - 1) > _ALIKE_IN_SIZE:
+            differences.setdefault(
+                "parameters",
+                f"They differ in size: B has {b:,} parameters and A {a:,} ({b / a - 1:+.0%}).",
+            )
+        if any(result.peak_is_lower_bound for result in pair):
+            differences["bound"] = "Where a peak is only a lower bound, memory has no ratio."
     warnings = list(differences.values())
     if pairing.unmatched:
         warnings.append(f"Points with no partner, and so left out: {pairing.unmatched}.")
@@ -166,7 +209,9 @@ def _warnings(pairing: Pairing) -> list[str]:
 
 def _setting(result: Result) -> dict[str, Any]:
     setting = {"source": result.source, **result.environment.get("versions", {})}
-    for field, keys in _SHOULD_MATCH.items():
-        flat = flatten(getattr(result, field))
+    if "versions" in result.environment:
+        setting |= {f"variables.{name}": "unset" for name in VARIABLES}
+    for section, keys in _SHOULD_MATCH.items():
+        flat = flatten(getattr(result, section))
         setting |= {key: flat[key] for key in keys if key in flat}
     return setting

@@ -1,6 +1,7 @@
 """Decides which point is to be compared with which."""
 
 import json
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -26,6 +27,8 @@ class Pairing:
     pairs: list[tuple[Result, Result]]
     unmatched: int = 0
     """Points of either side with no partner."""
+    lost: int = 0
+    """Those of them that are A's."""
 
 
 def side_by_side(a: Sequence[Result], b: Sequence[Result]) -> list[Pairing]:
@@ -61,7 +64,8 @@ def _less_model(curve: list[Result]) -> str:
 def along_x(a: str, ours: list[Result], b: str, theirs: list[Result]) -> Pairing:
     by_x = {_x(result): result for result in ours}
     pairs = [(by_x[_x(result)], result) for result in theirs if _x(result) in by_x]
-    return Pairing(a, b, pairs, len(ours) + len(theirs) - 2 * len(pairs))
+    lost = len(ours) - len(pairs)
+    return Pairing(a, b, pairs, lost + len(theirs) - len(pairs), lost)
 
 
 def against_baseline(results: Sequence[Result], conditions: list[str]) -> list[Pairing]:
@@ -101,7 +105,11 @@ def against_baseline(results: Sequence[Result], conditions: list[str]) -> list[P
         raise SweepError(
             "No point has a partner in the baseline. Measure both at the same lengths."
         )
-    paired = [Pairing(a, b, pairs, alone.pop(b, 0)) for (a, b), pairs in found.items()]
+    sizes = Counter(title(name, result) for each in bases.values() for name, result, _ in each)
+    paired = []
+    for (a, b), pairs in found.items():
+        lost = max(0, sizes[a] - len(pairs))
+        paired.append(Pairing(a, b, pairs, alone.pop(b, 0) + lost, lost))
     return paired + [Pairing("", name, [], count) for name, count in alone.items()]
 
 
@@ -149,8 +157,10 @@ def _curves(results: Sequence[Result]) -> dict[str, list[Result]]:
         raise SweepError(
             "These results are not from a sweep. Use those of sweep.run or sweep.load."
         )
-    for name, curve in curves.items():
-        if len(set(map(_x, curve))) < len(curve):
+    for title, curve in curves.items():
+        assert curve[0].curve
+        name = curve[0].curve.name
+        if len(set(map(_x, curve))) < len(curve) or f"{title} [2]" in curves:
             raise SweepError(f"{name} was measured more than once here. Give one sweep's folder.")
     return curves
 

@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+from sweep.config.schema.point import Control
 from sweep.results.collection import Results
 from sweep.results.result import Result, flatten
 
@@ -32,6 +33,8 @@ def privacy_factors(results: Results) -> list[Factor]:
         assert result.time_s and baseline.time_s
         peak, base_peak = result.peak_memory_bytes, baseline.peak_memory_bytes
         memory = peak.max / base_peak.max if peak and base_peak else None
+        if result.peak_is_lower_bound or baseline.peak_is_lower_bound:
+            memory = None
         factors.append(
             Factor(result, baseline, result.time_s.median / baseline.time_s.median, memory)
         )
@@ -39,4 +42,12 @@ def privacy_factors(results: Results) -> list[Factor]:
 
 
 def _key(config: dict[str, Any]) -> str:
-    return json.dumps({k: v for k, v in config.items() if k != "model.label"}, sort_keys=True)
+    """Without the keys that a resumed sweep may have changed, or that an older result lacks."""
+    kept = {
+        key: value
+        for key, value in config.items()
+        if key.partition(".")[0] not in Control.model_fields
+        and key not in ("model.label", "hardware.compute_capability")
+        and value is not None
+    }
+    return json.dumps(kept, sort_keys=True)

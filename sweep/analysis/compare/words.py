@@ -1,6 +1,6 @@
 """A comparison in words, for a terminal, a pull request or a page."""
 
-from sweep.analysis.compare.comparison import ONE_ROUND_MARGIN, Comparison, PointRatios
+from sweep.analysis.compare.comparison import MIXED, ONE_ROUND_MARGIN, Comparison, PointRatios
 from sweep.analysis.compare.intervals import Ratio
 from sweep.analysis.tables import TextTable, markdown_text
 
@@ -9,7 +9,11 @@ def document(comparisons: list[Comparison], failures: list[str] | None, markdown
     """`failures` is None if there is no gate."""
     blocks = []
     for each in comparisons:
-        lines = [verdict(each), *(f"Warning: {warning}" for warning in each.warnings)]
+        lines = [
+            verdict(each),
+            *scopes(each),
+            *(f"Warning: {warning}" for warning in each.warnings),
+        ]
         tables = [table(each)] if each.points else []
         if markdown:
             blocks += [f"### {markdown_text(title(each))}", *map(TextTable.markdown, tables)]
@@ -49,10 +53,30 @@ def table(comparison: Comparison) -> TextTable:
     return TextTable([*header, "status"], rows, left=(0, len(header)))
 
 
+def scopes(comparison: Comparison) -> list[str]:
+    sides = {
+        "A": (comparison.parameters_a, comparison.scope_a),
+        "B": (comparison.parameters_b, comparison.scope_b),
+    }
+    if sides["A"] == sides["B"]:
+        sides = {"Both": sides["A"]}
+    return [
+        f"{side}: {count:,} parameters. {scope}".strip() if count else f"{side}: {scope}"
+        for side, (count, scope) in sides.items()
+        if count or scope
+    ]
+
+
 def verdict(comparison: Comparison) -> str:
     if not comparison.verdict:
         return "No verdict: no point has a time on both sides."
     said = f"Verdict: {comparison.verdict}"
+    where = {"slower": comparison.slower_at, "faster": comparison.faster_at}
+    if comparison.verdict not in where and any(where.values()):
+        x = comparison.points[0].x
+        places = (f"{word} at {x}={','.join(map(str, at))}" for word, at in where.items() if at)
+        overall = "" if comparison.verdict == MIXED else "no clear difference on the whole; "
+        said = f"Verdict: {overall}{' and '.join(places)}"
     if comparison.interleaved:
         return f"{said}, from {comparison.rounds} interleaved rounds."
     if comparison.rounds > 1:

@@ -100,12 +100,14 @@ def _memory_chart(explanation: Explanation) -> dict[str, Any] | None:
     running = [index for since, index in explanation.turns if since <= peak_at][-1:]
     layer = explanation.layers[running[0]] if running and running[0] is not None else None
     seconds, size = time_unit([end]), memory_unit([peak])
+    at_least = "at least " if explanation.peak_is_lower_bound else ""
     quarters = [quarter / 4 for quarter in range(5)]
     return {
         "size": (_WIDTH, _HEIGHT),
         "path": f"{''.join(path)}H{_WIDTH}V{_HEIGHT}Z",
         "peak": place(peak_at, peak),
-        "peak_label": f"peak {show_memory(peak)}" + (f", in {layer.name}" if layer else ""),
+        "peak_label": f"peak {at_least}{show_memory(peak)}"
+        + (f", in {layer.name}" if layer else ""),
         "x_ticks": [(place(end * q, 0)[0], show(end * q, seconds)) for q in quarters],
         "y_ticks": [(place(0, peak * q)[1], show(peak * q, size)) for q in quarters],
         "units": (seconds[0], size[0]),

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from sweep.analysis.tables import TextTable
-from sweep.analysis.units import show, show_count, show_memory, show_time
+from sweep.analysis.units import show, show_flops, show_memory, show_time
 from sweep.results.explanation import Explanation, Layer
 
 _MIB = ("MiB", 2**20)
@@ -46,7 +46,9 @@ def layer_table(explanation: Explanation, depth: int | None = None, fold: bool =
                 _shapes(row.output_shapes),
                 f"{row.trainable:,}" if row.trainable else "",
                 f"{row.frozen:,}" if row.frozen else "",
-                show_count(row.flops),
+                show_flops(
+                    row.flops, is_bound=bool(explanation.uncounted_products and not row.path)
+                ),
                 show(row.time_s, _MS),
                 *([show(row.kept_bytes, _MIB)] if graph else []),
                 show(row.peak_bytes, _MIB),
@@ -64,6 +66,8 @@ def remarks(explanation: Explanation) -> list[str]:
     lines = [f"{static}."]
     if peak:
         lines = [f"Measured peak: {show_memory(peak)}. {static}, {estimate / peak - 1:+.0%}."]
+    if peak and explanation.peak_is_lower_bound:
+        lines = [f"Measured peak: at least {show_memory(peak)}, a lower bound. {static}."]
     if peak and root.peak_bytes is not None:
         rest = (f"{name} {show_memory(size)}" for name, size in explanation.rest_bytes.items())
         said = f" The rest: {', '.join(rest)}." if explanation.rest_bytes else ""
@@ -76,7 +80,9 @@ def remarks(explanation: Explanation) -> list[str]:
     lines.append("FLOPs count a multiply-add as two.")
     if uncounted:
         lines[-1] += f" Not counted, for want of a formula: {uncounted}."
-    return lines
+    if products := ", ".join(explanation.uncounted_products):
+        lines.append(f"The FLOPs are a lower bound: they lack the matrix products of {products}.")
+    return [*lines, explanation.scope] if explanation.scope else lines
 
 
 def growth(xs: list[float], explanations: list[Explanation]) -> list[Growth]:

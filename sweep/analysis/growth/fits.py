@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy
 from scipy.optimize import nnls
-from scipy.special import stdtrit
+from scipy.special import fdtri, stdtrit
 
 from sweep.results.quality import MIN_POINTS
 from sweep.results.quantities import Quantity
@@ -66,6 +66,8 @@ class Crossing:
 
 
 def fit_curve(curve: Sequence[Result], quantity: Quantity) -> Fit:
+    if any(map(quantity.is_bound, curve)):
+        return Fit(None, "the figures are lower bounds")
     known = [(r, r.curve.x_value, y) for r in curve if r.curve and (y := quantity.value(r))]
     # A maximum has no standard error.
     spreads = [quantity.independent(r) for r, _, _ in known if quantity.centre != "max"]
@@ -82,8 +84,12 @@ def fit(xs: Sequence[float], ys: Sequence[float], least_noise: float = 0) -> Fit
         return Fit(None, "x is negative")
     x, y = numpy.array(xs, dtype=float), numpy.array(ys, dtype=float)
     full = _Model(x, y, 3, least_noise)
+    if _Model(x, y, 2, least_noise).share_of_top_term()[1] < -_NEGLIGIBLE:
+        return Fit(None, "the cost falls as x grows")
     if full.misfit > _MAX_MISFIT:
         return Fit(None, f"the points lie {full.misfit:.0%} off any such curve")
+    if full.misfit > max(least_noise, _NEGLIGIBLE / 10) and (rival := _rival(x, y, full.misfit)):
+        return Fit(None, f"the points follow {rival} far more closely than a parabola")
     for size in (3, 2, 1):
         model = full if size == 3 else _Model(x, y, size, least_noise)
         low, high = model.share_of_top_term()
@@ -123,6 +129,24 @@ def quadratic_share(xs: Sequence[float], ys: Sequence[float]) -> float:
     """For exact counts, such as FLOPs: the share of the largest that grows with the square."""
     scaled = nnls(_powers(numpy.array(xs) / max(xs), 3), numpy.array(ys) / max(ys))[0]
     return float(scaled[2] / scaled.sum())
+
+
+def _rival(x: Any, y: Any, misfit: float) -> str | None:
+    """A shape with as many terms that fits better than chance allows: an F-test, at 1%."""
+    low, scaled = x[x > 0].min(), x / x.max()
+    third_terms = {
+        "x log x": scaled * numpy.log(numpy.maximum(x, low) / low),
+        "the root of x": scaled**0.5,
+        "x^1.5": scaled**1.5,
+        "x^3": scaled**3,
+        "log x": numpy.log(numpy.maximum(x, low) / low),
+    }
+    misfits = {}
+    for name, term in third_terms.items():
+        design = numpy.column_stack([_powers(scaled, 2), term]) * (y.max() / y)[:, None]
+        misfits[name] = nnls(design, numpy.ones(len(x)))[1] / len(x) ** 0.5
+    best, degrees = min(misfits, key=misfits.__getitem__), len(x) - 3
+    return best if misfit**2 > fdtri(degrees, degrees, 0.99) * misfits[best] ** 2 else None
 
 
 def _powers(x: Any, size: int) -> Any:

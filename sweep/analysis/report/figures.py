@@ -55,9 +55,11 @@ def _draw(axes: Any, series: Series, index: int) -> Any:
     line = "--" if series.predicted else "-"
     mark = {"marker": _MARKERS[index], "markersize": 3.5, "markeredgewidth": 0.7}
     mark |= {"markerfacecolor": "white" if series.predicted else colour}
-    spread = [float("nan") if std is None else std for std in series.std]
+    ends = (series.low, series.high)
+    spread = [[abs(end - y) for end, y in zip(side, series.y, strict=True)] for side in ends]
     axes.errorbar(
-        series.x, series.mean, yerr=spread or None, linestyle="" if series.fitted else line,
+        series.x, series.y, yerr=spread if series.x else None,
+        linestyle="" if series.fitted else line,
         zorder=3, **pen, **mark,
     )  # fmt: skip
     if series.fitted:

@@ -1,16 +1,13 @@
-"""The table of points, as text and as LaTeX, and the paragraph that states the method."""
+"""The table of points, as text and as LaTeX."""
 
 import re
-from collections.abc import Callable, Iterable
 from itertools import groupby
-from typing import Any
 
 from sweep.analysis.report.gather import Section
 from sweep.analysis.report.older_csv import MEANS
 from sweep.analysis.report.series import unit_of
 from sweep.analysis.tables import TextTable
-from sweep.analysis.units import counted, show
-from sweep.config.schema.task import step_sentence
+from sweep.analysis.units import show, show_parameters, show_peak
 from sweep.results.quantities import MEMORY, TIME, Unit
 from sweep.results.result import Result
 
@@ -25,6 +22,7 @@ _LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
     "|": r"\textbar{}",
     "±": r"$\pm$",
     "µ": r"$\mu$",
+    "≥": r"$\geq$",
 }
 
 
@@ -36,7 +34,8 @@ def points_table(section: Section) -> TextTable:
             f"{result.curve.x_value:g}" if result.curve.x_value % 1 else str(result.curve.x_value),
             _time(result, time),
             str(repeats(result) or ""),
-            show(result.peak_bytes, memory)
+            show_parameters(result),
+            show_peak(result, memory)
             if result.status == "ok"
             else _WITHOUT_FIGURES.get(result.status, result.status),
         ]
@@ -44,8 +43,17 @@ def points_table(section: Section) -> TextTable:
         for result in curve
         if result.curve
     ]
-    header = ["Model", section.x_label, f"Time ({time[0]})", "n", f"Peak memory ({memory[0]})"]
-    return TextTable(header, rows)
+    header = ["Model", section.x_label, f"Time ({time[0]})", "n", "Parameters"]
+    return TextTable([*header, f"Peak memory ({memory[0]})"], rows)
+
+
+def scope_table(section: Section) -> TextTable:
+    rows = [
+        [name, scope]
+        for name, curve in section.curves.items()
+        for scope in dict.fromkeys(str(r.scope) for r in curve if r.scope and r.status == "ok")
+    ]
+    return TextTable(["curve", "what its figures are of"], rows, (0, 1))
 
 
 def repeats(result: Result) -> int | None:
@@ -63,21 +71,40 @@ def _time(result: Result, unit: Unit) -> str:
     return f"{mean} ± {spread if float(spread.replace(',', '')) else show(stats.std, unit)}"
 
 
-def latex(table: TextTable) -> str:
+def latex(section: Section) -> str:
+    table = points_table(section)
     long = len(table.rows) > _ROWS_ON_A_PAGE
     kind = "longtable" if long else "tabular"
     packages = "booktabs,longtable" if long else "booktabs"
+    # To fit one column: units on a second line, and each name on a line of its own, with its
+    # parameters if they do not change along the curve.
+    counts = {name: {row[4] for row in rows} - {""} for name, rows in groupby(table.rows, _first)}
+    columns = [1, 2, 3, 4, 5] if any(len(each) > 1 for each in counts.values()) else [1, 2, 3, 5]
+    titles = [table.header[column].partition(" (") for column in columns]
     lines = [f"% Needs \\usepackage{{{packages}}}. Times are mean and std."]
-    # Units on a second line, and each name on a line of its own, so that it fits one column.
-    titles = [title.partition(" (") for title in table.header[1:]]
-    lines += [f"\\begin{{{kind}}}{{rrrr}}", r"\toprule", _latex_row([t[0] for t in titles])]
-    lines.append(_latex_row([f"({t[2]}" if t[2] else "" for t in titles]))
+    lines += [f"\\begin{{{kind}}}{{{'r' * len(columns)}}}", r"\toprule"]
+    lines.append(_latex_row([title[0] for title in titles]))
+    lines.append(_latex_row([f"({title[2]}" if title[2] else "" for title in titles]))
     if long:
         lines.append(r"\endhead")
-    for name, rows in groupby(table.rows, key=lambda row: row[0]):
-        lines += [r"\midrule", rf"\multicolumn{{4}}{{l}}{{\emph{{{latex_text(name)}}}}} \\"]
-        lines += [_latex_row([cell or "--" for cell in row[1:]]) for row in rows]
+    for name, rows in groupby(table.rows, _first):
+        size = f", {min(counts[name])} parameters" if counts[name] and 4 not in columns else ""
+        heading = rf"\emph{{{latex_text(name)}}}{size}"
+        lines += [r"\midrule", rf"\multicolumn{{{len(columns)}}}{{l}}{{{heading}}} \\"]
+        if scope := _small_print(section.curves[name]):
+            lines.append(rf"\multicolumn{{{len(columns)}}}{{p{{7cm}}}}{{\footnotesize {scope}}} \\")
+        lines += [_latex_row([row[column] or "--" for column in columns]) for row in rows]
     return "\n".join([*lines, r"\bottomrule", f"\\end{{{kind}}}", ""])
+
+
+def _first(row: list[str]) -> str:
+    return row[0]
+
+
+def _small_print(curve: list[Result]) -> str:
+    scopes = (result.scope for result in curve if result.scope and result.status == "ok")
+    said = dict.fromkeys(f"In {s.precision}. {s.caveats()}".strip() for s in scopes if s.precision)
+    return latex_text(" ".join(said))
 
 
 def latex_text(text: str) -> str:
@@ -86,69 +113,3 @@ def latex_text(text: str) -> str:
 
 def _latex_row(cells: list[str]) -> str:
     return " & ".join(map(latex_text, cells)) + r" \\"
-
-
-def method(results: list[Result]) -> str:
-    """Only what the results record."""
-    ours = [r for r in results if r.status == "ok" and "versions" in r.environment]
-    measured = [r for r in ours if r.time_s]
-    predicted = [r for r in ours if r.source == "predicted"]
-    sentences = []
-    if ours:
-        sentences.append(
-            f"One step is {_each(ours, lambda r: step_sentence(r.config['task']['name']))}, "
-            f"at batch size {_each(ours, lambda r: r.config['batch_size'])}, "
-            f"in {_each(ours, _precision)}, "
-            f"with PyTorch {_each(ours, lambda r: r.environment['versions'].get('torch'))}."
-        )
-    if measured:
-        sentences += [
-            f"Each point was measured on {_each(measured, _hardware)}, "
-            f"in {_each(measured, _processes)}.",
-            f"After at least {_each(measured, lambda r: r.config['warmup'])} warmup steps, we took "
-            f"{_each(measured, lambda r: r.time_s and r.time_s.n)} timed samples in all, with the "
-            "device synchronised at both ends, and give their mean and sample standard deviation.",
-            "Peak memory is the most that PyTorch's tensor allocator held during a step, including "
-            "weights, inputs and any optimiser state.",
-        ]
-        if any((r.steps_per_sample or 1) > 1 for r in measured):
-            sentences.append("For very quick steps, a sample is the mean of a block of them.")
-        if any(r.memory_method == "separate_passes" for r in measured):
-            sentences.append("On the CPU it was recorded in passes apart from the timed ones.")
-    if predicted:
-        sentences.append(
-            "Figures marked as predicted were not measured. They come from tracing the step on "
-            f"tensors without data, for {_each(predicted, lambda r: r.environment['device_name'])}"
-            ", and leave out library workspaces and fragmentation."
-        )
-    if older := [r for r in results if "read_from" in r.environment]:
-        sentences.append(
-            f"The figures of {_each(older, lambda r: r.config['model']['label'])} are from another "
-            "script, whose method is not recorded; any spread is computed from its raw runs."
-        )
-    return " ".join(sentences)
-
-
-def _precision(result: Result) -> str:
-    name = result.environment["precision"]
-    return name if name == "fp32" else f"{name} autocast"
-
-
-def _hardware(result: Result) -> str:
-    setting, ranks = result.environment, result.config["hardware"].get("devices", 1)
-    chip = setting["device_name"]
-    if setting["device"] == "cpu":
-        chip += f" with {counted(setting['threads'], 'thread')}"
-    return f"{ranks} data-parallel ranks of {chip}" if ranks > 1 else chip
-
-
-def _processes(result: Result) -> str:
-    rounds = result.time_rounds_s.n if result.time_rounds_s else 1
-    return "a fresh process" if rounds == 1 else f"{rounds} fresh processes"
-
-
-def _each(results: Iterable[Result], read: Callable[[Result], Any]) -> str:
-    values = list(dict.fromkeys(map(read, results)))
-    if len(values) > 3 and all(isinstance(value, int) for value in values):
-        return f"{min(values)} to {max(values)}"
-    return " or ".join(map(str, values))

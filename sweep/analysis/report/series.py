@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy
 
+from sweep.analysis.plots import shortfall
 from sweep.analysis.report.gather import Section
 from sweep.analysis.units import fitting_unit
 from sweep.results.quantities import Quantity, Unit, quantities
@@ -15,10 +16,11 @@ MOST_CURVES_DRAWN = 12
 @dataclass(frozen=True)
 class Series:
     name: str
+    """With what the figures lack, if they lack anything."""
     predicted: bool
     x: list[float]
-    mean: list[float]
-    std: list[float | None]
+    y: list[float]
+    """The statistic that is fitted."""
     low: list[float]
     high: list[float]
     oom: list[float]
@@ -70,11 +72,10 @@ def _series(section: Section, name: str, quantity: Quantity, size: float) -> Ser
             columns = zip(("y", "low", "high"), (fit.at(x), *fit.interval(x)), strict=True)
             beyond = {"x": x.tolist()} | {key: (y / size).tolist() for key, y in columns}
     return Series(
-        name,
+        name + shortfall(curve, quantity),
         curve[0].source == "predicted",
         [x for x, _ in points],
-        mean=column("mean"),
-        std=column("std"),
+        y=[y / size for r in curve if r.curve and (y := quantity.value(r)) is not None],
         low=column("min"),
         high=column("max"),
         oom=[r.curve.x_value for r in curve if r.curve and r.status == "oom"],

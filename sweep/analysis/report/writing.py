@@ -15,6 +15,7 @@ from sweep.analysis.growth.words import crossing_lines, describe
 from sweep.analysis.report import paper
 from sweep.analysis.report.figures import COLOURS, figure_files
 from sweep.analysis.report.gather import Report, Section
+from sweep.analysis.report.method import method
 from sweep.analysis.report.series import MOST_CURVES_DRAWN, charts
 from sweep.analysis.tables import TextTable, render
 from sweep.results.disk.files import write_atomically, write_csv
@@ -33,23 +34,24 @@ def write_report(report: Report, baseline: list[str] | None, folder: Path) -> li
         drawn, table = charts(section), paper.points_table(section)
         for chart in drawn:
             contents |= {f"{chart.quantity}{suffix}.{k}": v for k, v in figure_files(chart).items()}
-        contents[f"table{suffix}.tex"] = paper.latex(table)
+        contents[f"table{suffix}.tex"] = paper.latex(section)
         sections.append(
             {
                 "label": section.x_label,
                 "charts": [asdict(chart) for chart in drawn],
                 "crowded": len(section.curves) > MOST_CURVES_DRAWN,
                 "points": table,
+                "scopes": paper.scope_table(section),
                 "fits": _fits_table(section),
                 "crossings": crossing_lines(section.fits),
             }
         )
-    method = paper.method(results)
-    contents["method.tex"] = paper.latex_text(method) + "\n"
+    paragraph = method(results)
+    contents["method.tex"] = paper.latex_text(paragraph) + "\n"
     page = render(
         "report.html",
         title="Time and memory",
-        method=method,
+        method=paragraph,
         sections=sections,
         comparisons=comparisons,
         words=comparison_text,
@@ -138,4 +140,7 @@ def _row(result: Result) -> dict[str, Any]:
         **spread,
         "peak_memory_bytes.max": metrics.get("peak_memory_bytes.max"),
         "predicted_peak_memory_bytes": result.predicted_peak_memory_bytes,
+        "parameters.total": metrics.get("parameters.total"),
+        "unseen_bytes": result.unseen_bytes,
+        **result.qualifiers(),
     }

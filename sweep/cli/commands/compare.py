@@ -44,7 +44,8 @@ def main(arguments: list[str]) -> int:
         raise SweepError("Give two folders or runs, or one sweep and --baseline key=value.")
 
     from sweep.analysis.compare import words as comparison_text
-    from sweep.analysis.compare.comparison import compare_pairs, regressions
+    from sweep.analysis.compare.comparison import compare_pairs
+    from sweep.analysis.compare.gate import regressions
     from sweep.analysis.compare.matching import against_baseline, side_by_side
 
     sides = [_read(source, overrides, options.config_dir) for source in sources]

@@ -8,6 +8,12 @@ def main(arguments: list[str]) -> int:
     parser.add_overrides("output_dir or tracking keys, as a sweep would have them")
     options = parser.parse_intermixed_args(arguments)
 
+    from sweep.machine.dependencies import conflicts
+
+    if found := list(conflicts()):  # with which the other checks may not even import
+        print("\n".join(f"{'problem':8} {'versions':11} {conflict}" for conflict in found))
+        return 1
+
     from sweep.config.grid import build_grid
     from sweep.doctor import examine
     from sweep.results.redact import redact

@@ -20,7 +20,7 @@ def main(arguments: list[str]) -> int:
         raise SweepError(f"--depth {options.depth} is below 0. Use 0 for the whole model alone.")
 
     from sweep.analysis.explain.words import as_text, growth_text
-    from sweep.cli.summary import point_name
+    from sweep.cli.remarks import point_name
     from sweep.cli.terminal import Terminal, near
     from sweep.config.grid import build_grid
     from sweep.execution.coordinator.session import run_grid

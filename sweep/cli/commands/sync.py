@@ -33,7 +33,8 @@ def main(arguments: list[str]) -> int:
     def fail(message: str) -> None:
         raise SweepError(message)
 
-    tracker = Tracker(store, fail, "Check the server and tracking.uri, then run this again.")
+    advice = "Check the server and tracking.uri, then run this again."
+    tracker = Tracker(store, fail, advice, checks_files=True)
     total = 0
     for folder in folders:
         try:

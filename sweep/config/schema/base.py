@@ -1,7 +1,8 @@
 """The types that keys have, which take values as people type them."""
 
+import contextlib
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import (
     AfterValidator,
@@ -40,14 +41,18 @@ def _precision(value: object) -> str:
 
 
 def _whole(value: object) -> object:
-    """10.0 is 10, so that both name one point."""
+    """10.0 is 10, so that both name one point. So is "10", which is what `${oc.env:N}` gives."""
+    if isinstance(value, str):
+        with contextlib.suppress(ValueError):
+            value = float(value)
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _positive_number(value: Any) -> object:
+    value = _whole(value)
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < 1e15:
         raise ValueError("it should be a finite number above 0")
-    return _whole(value)
+    return value
 
 
 def _count_or_auto(value: Any) -> object:
@@ -99,10 +104,39 @@ Text = Annotated[str, AfterValidator(_not_blank)]
 Names = Annotated[list[Text], BeforeValidator(_listed)]
 
 
+def _in_words(value: Any) -> str:
+    if isinstance(value, dict):
+        given = ((key, inner) for key, inner in value.items() if inner is not None)
+        return ", ".join(f"{key}={_in_words(inner)}" for key, inner in given)
+    return f"[{', '.join(map(_in_words, value))}]" if isinstance(value, list) else str(value)
+
+
 class Section(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", coerce_numbers_to_str=True, defer_build=True
     )
+
+    says: ClassVar[dict[str, str | None]] = {}
+    """What a key that is not at its default adds to a paper's method, with `{}` for its value.
+
+    None if the method states it anyway, or no figure depends on it. Any other key is quoted.
+    """
+
+    @classmethod
+    def clauses(cls, values: dict[str, Any], prefix: str = "") -> dict[str, str]:
+        """By key. `values` is this section of a stored result's config."""
+        says = {
+            k: v for base in reversed(cls.__mro__) for k, v in vars(base).get("says", {}).items()
+        }
+        defaults = {
+            field.alias or name: field.get_default(call_default_factory=True)
+            for name, field in cls.model_fields.items()
+        }
+        return {
+            f"{prefix}{key}": (says.get(key) or f"{prefix}{key}={{}}").format(_in_words(value))
+            for key, value in values.items()
+            if value != defaults.get(key) and says.get(key, True)
+        }
 
     def plain(self) -> dict[str, Any]:
         return self.model_dump(mode="json", by_alias=True)

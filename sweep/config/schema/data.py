@@ -1,6 +1,6 @@
 """The keys of `data`, for each kind."""
 
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, get_args
 
 from pydantic import (
     BeforeValidator,
@@ -13,6 +13,14 @@ from sweep.config.schema.base import Count, Section, Text
 
 class Data(Section):
     unit: ClassVar[str] = "steps"
+    says: ClassVar[dict[str, str | None]] = {
+        "kind": "random input",
+        "root": None,
+        "shortest": "lengths spread evenly from {} of the longest, and padded",
+        "sample_rate": "audio at {} Hz",
+        "dim": "{} features in each frame",
+        "vocab_size": "a vocabulary of {}",
+    }
 
 
 class PaddedData(Data):
@@ -35,6 +43,7 @@ class WaveformData(PaddedData):
 
 class AudioData(Data):
     unit: ClassVar[str] = "seconds"
+    says: ClassVar[dict[str, str | None]] = {"kind": None, "path": "real audio from {}"}
     kind: Literal["audio"]
     path: Text
     """A folder of audio files, or a SpeechBrain CSV or JSON manifest."""
@@ -88,3 +97,6 @@ class TensorData(Data):
 
 
 DataConfig = AutoData | WaveformData | AudioData | FeatureData | TokenData | DnaData | TensorData
+KINDS: dict[str, type[Data]] = {
+    get_args(kind.model_fields["kind"].annotation)[0]: kind for kind in get_args(DataConfig)
+}

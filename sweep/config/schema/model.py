@@ -23,6 +23,20 @@ class Model(Section):
     needs_length: ClassVar[bool] = True
     traceable: ClassVar[bool] = True
     """Whether it can be built on fake tensors, for a prediction."""
+    says: ClassVar[dict[str, str | None]] = {
+        # The result's scope states the stages, the weights and the optimiser.
+        **dict.fromkeys(("label", "loader", "min_seq_len", "max_seq_len", "timed", "untimed")),
+        **dict.fromkeys(("optimizer", "optimizer_args", "pretrained")),
+        "layerdrop": "layer-drop on",
+        "recipe": "the recipe {}",
+        "overlay": "the overlay {}",
+        "overrides": "the recipe's keys set to ({})",
+        "args": "the model's arguments set to ({})",
+        "checkpoint": "weights from {}",
+        "_target_": "the module {}",
+        "name": "the Hugging Face model {}",
+        "path": "the Keras model {}",
+    }
 
     label: Text = "model"
     """Its name in tables and plots. By default the name of its YAML, or of what that loads."""

@@ -1,6 +1,6 @@
 """A point: its hardware, how it is measured, and how its sweep is run."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import (
     Field,
@@ -25,6 +25,15 @@ from sweep.config.schema.task import AnyTask, Forward
 
 
 class Hardware(Section):
+    says: ClassVar[dict[str, str | None]] = {
+        **dict.fromkeys(("device", "precision", "threads", "devices", "compute_capability")),
+        "tf32": "TF32 allowed",
+        "cudnn_benchmark": "cuDNN's autotuner on",
+        "attention": "the {} back end of fused attention",
+        "compile": "the model compiled by torch.compile, before timing",
+        "memory_limit": "a limit of {} bytes of memory",
+    }
+
     device: Annotated[Literal["auto", "cpu", "cuda", "mps"], Lower] = "auto"
     precision: Precision = "auto"
     threads: Count | None = None
@@ -38,6 +47,8 @@ class Hardware(Section):
     """The most that the tensor allocator may hold, on each device."""
     devices: Count = 1
     """Ranks of DistributedDataParallel."""
+    compute_capability: Positive | None = None
+    """Of the card that a prediction is for, which is refused kernels that the card lacks."""
 
 
 class Tracking(Section):
@@ -46,10 +57,21 @@ class Tracking(Section):
     """By default MLFLOW_TRACKING_URI, or else SQLite in `output_dir`."""
     experiment: Text | None = None
     """By default MLFLOW_EXPERIMENT_NAME, or else "sweep"."""
+    artifacts: Text | None = None
+    """Where a new experiment keeps its runs' files. A shared database has no such place."""
 
 
 class Settings(Section):
     """How to measure, whatever the model and the data."""
+
+    says: ClassVar[dict[str, str | None]] = {
+        **dict.fromkeys(("hardware", "task", "warmup", "steps_per_sample", "memory_passes")),
+        "repeats": None,
+        "repeats_tolerance": "repeats until the mean was known to a fraction of {}",
+        "repeats_budget_s": "at most {} s of repeats",
+        "include_prepare": "the untimed stages counted in peak memory",
+        "seed": "seed {}",
+    }
 
     hardware: Hardware = Field(default_factory=Hardware)
     task: AnyTask = Field(default_factory=Forward)
@@ -88,6 +110,13 @@ class Control(Section):
 
 
 class Point(Control, Settings):
+    says: ClassVar[dict[str, str | None]] = {
+        **dict.fromkeys(
+            (*Control.model_fields, "model", "data", "batch_size", "rounds", "explain")
+        ),
+        "seq_len": None,
+    }
+
     model: Annotated[ModelConfig, Field(discriminator="loader")]
     data: Annotated[DataConfig, Field(discriminator="kind")]
     seq_len: Positive | None = 10

@@ -31,6 +31,16 @@ class Task(Section):
     """Completes "One step is", in a paper's method."""
     builder: ClassVar[str]
     """`module:function`, which makes the Workload of a `Setup`. It may import torch."""
+    says: ClassVar[dict[str, str | None]] = {
+        "name": None,
+        "optimizer": None,
+        "optimizer_args": None,
+        "accumulation": "{} batches in each step, whose gradients were accumulated",
+        "checkpointing": "activation checkpointing of each repeated block",
+        "privacy": "per-sample gradients by Opacus, in its {} mode",
+        "max_grad_norm": "per-sample gradients clipped to a norm of {}",
+        "noise_multiplier": "a noise multiplier of {}",
+    }
 
     name: Annotated[str, Lower, AfterValidator(_known)] = "forward"
     optimizer: Text | None = None

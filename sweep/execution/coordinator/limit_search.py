@@ -8,8 +8,9 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from sweep.analysis.units import show_memory
+from sweep.analysis.units import show_memory, show_peak
 from sweep.config.grid import Entry, Grid, build_grid
+from sweep.config.schema.task import step_sentence
 from sweep.errors import SweepError
 from sweep.execution.coordinator.session import open_session
 from sweep.execution.listener import Listener
@@ -55,6 +56,8 @@ class LimitSearch:
         self._below = max(0, -int(-(shortest or 0) // step) - 1)
         self._beyond = int(longest / step + 1e-9) + 1 if longest else _MOST_STEPS
         self._measured: dict[int, Result] = {}
+        self._known: dict[int, Result] = {}
+        """Predicted, or better, measured."""
         self._highest = 0
         """The largest that has a prediction."""
         self._is_capped = False
@@ -83,25 +86,54 @@ class LimitSearch:
                 if result.peak_bytes is None:
                     return self._past_the_model(n, tracer, result)
                 self._highest = max(self._highest, n)
+                self._note(n, result)
                 listener.remark(f"{self._name(n)}: {show_memory(result.peak_bytes)} predicted")
                 return result.peak_bytes
 
-            tracer.check([self._entry(self._start()).point], {})
             try:
+                self._check(tracer)
                 edge = self._solve(lambda n: predicted(n) <= limit)
             except _NoPrediction as error:
                 if absent or not confirm:
                     raise
-                listener.notice(f"{error} Searching by real runs alone.")
+                listener.remark(
+                    f"There is no prediction, so the search is by real runs alone. {error}"
+                )
                 return self._confirm(None, limit, listener)
             if confirm and not absent:
                 return self._confirm(predicted, limit, listener)
             found = self._answer(edge, limit, predicted(max(edge, self._below + 1)))
         why = f" ({absent})" if absent else ""
-        return f"Predicted: {found} No real run has confirmed that{why}."
+        doubts = self._known[edge].warnings if edge in self._known else []
+        said = " ".join([f"Predicted: {found} No real run has confirmed that{why}.", *doubts])
+        return said + self._scope(edge)
+
+    def _check(self, tracer: Supervisor) -> None:
+        try:
+            tracer.check([self._entry(self._start()).point], {})
+        except SweepError as error:  # If a real build fails too, that will say so.
+            raise _NoPrediction(str(error)) from None
+
+    def _note(self, n: int, result: Result) -> None:
+        if result.peak_is_lower_bound:
+            raise SweepError(
+                f"At {self._name(n)} the peak is only a lower bound, {show_peak(result)}, since "
+                "the model takes memory outside torch's allocator. So no limit can be found for it."
+            )
+        if result.status == "ok" or not self._known:
+            self._known[n] = result
+
+    def _scope(self, edge: int) -> str:
+        result = self._known.get(edge) or next(iter(self._known.values()), None)
+        if not (result and result.scope):
+            return ""
+        return f"\nThat is for {step_sentence(self.grid.shared.task.name)}. {result.scope}"
 
     def _past_the_model(self, n: int, tracer: Supervisor, failed: Result) -> float:
         """Infinity for an input that is longer than the model takes. Any other failure raises."""
+        if failed.cause == "unsupported" and 0 < self._highest < n:
+            self._beyond = min(self._beyond, n)
+            return math.inf
         try:
             tracer.check([self._entry(n).point], {})
         except SweepError as error:
@@ -150,6 +182,9 @@ class LimitSearch:
 
             def fits(n: int) -> bool:
                 (result,) = session.measure([self._entry(n)])
+                if result and result.cause == "unsupported" and self._measured:
+                    self._beyond = min(self._beyond, n)
+                    return False
                 if result is None or result.status not in ("ok", "oom"):
                     raise SweepError(f"At {self._name(n)}: {result and result.reason}")
                 is_cpu = result.environment.get("device") == "cpu"
@@ -159,6 +194,7 @@ class LimitSearch:
                         "reached. Use --predict-only."
                     )
                 self._measured[n] = result
+                self._note(n, result)
                 return result.status == "ok"
 
             for _ in range(_GUIDED_RUNS if predicted else 0):
@@ -178,7 +214,7 @@ class LimitSearch:
         found = self._answer(edge, limit, fitted.peak_bytes if fitted else None)
         if edge + 1 in self._measured:
             found += f" {self._name(edge + 1)} runs out of memory."
-        return f"Measured: {found} That took {len(self._measured)} real runs."
+        return f"Measured: {found} That took {len(self._measured)} real runs.{self._scope(edge)}"
 
     def _answer(self, edge: int, limit: int, peak: float | None) -> str:
         budget = show_memory(limit)

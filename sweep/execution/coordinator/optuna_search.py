@@ -7,6 +7,7 @@ from sweep.config.engines import call_sweeper
 from sweep.config.grid import Entry, Grid
 from sweep.errors import SweepError, suggest
 from sweep.execution.listener import Listener
+from sweep.results.quantities import MEMORY
 from sweep.results.result import Result
 
 
@@ -59,6 +60,8 @@ def _score(result: Result | None, objective: list[str]) -> list[float] | None:
         return None
     metrics = result.metrics()
     for name in objective:
+        if result.peak_is_lower_bound and name.startswith(MEMORY.field):
+            return None
         if name not in metrics:
             raise SweepError(f"objective={name} is not a metric here. {suggest(name, metrics)}")
     return [metrics[name] for name in objective]

@@ -1,5 +1,6 @@
 """Runs a grid: checks it, hands its curves out as jobs, and keeps the views up to date."""
 
+import errno
 import platform
 import shlex
 from collections.abc import Iterator
@@ -9,8 +10,9 @@ from pathlib import Path
 
 from sweep.analysis.plots import import_matplotlib
 from sweep.config.grid import Entry, Grid
+from sweep.config.overrides import masked
 from sweep.config.schema.point import Point
-from sweep.errors import SweepError
+from sweep.errors import SweepError, one_line
 from sweep.execution.coordinator.optuna_search import run_search
 from sweep.execution.coordinator.views import write_views
 from sweep.execution.jobs import torchrun
@@ -21,7 +23,7 @@ from sweep.execution.supervisor.supervisor import Supervisor
 from sweep.results.collection import Results
 from sweep.results.disk import files
 from sweep.results.disk.folder import PointFolder, SweepFolder, digest
-from sweep.results.redact import redact
+from sweep.results.redact import known_in, redact
 from sweep.results.result import Place, Result
 from sweep.tracking.store import Store
 from sweep.tracking.tracker import Tracker
@@ -76,9 +78,13 @@ def open_session(grid: Grid, listener: Listener) -> Iterator["Session"]:
             session.open_folder(output_dir, stack)
             yield session
         except OSError as error:
+            cause, fix = f"The sweep stopped on {one_line(error)}", "Correct that"
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                cause = f"Cannot write to {error.filename or output_dir}: {error.strerror}"
+                fix = "Free some space"
             raise SweepError(
-                f"Cannot write to {output_dir}: {error.strerror}. The points that had finished "
-                "are kept. Free some space, and go on with resume=true."
+                f"{cause}. The points that had finished are kept. "
+                f"{fix}, and go on with resume=true."
             ) from None
         except KeyboardInterrupt:
             interrupted = True
@@ -153,8 +159,21 @@ class Session(Relay):
         homes: dict[int, Path] = {}
         curves = [self._plan(placed, homes) for placed in replace(grid, entries=entries).places()]
         folder.save()
-        words = ["python", "-m", "sweep", *filter(None, [grid.subcommand]), *redact(grid.arguments)]
-        job = Job(curves=curves, texts=self._texts, command=shlex.join(words), source=grid.source)
+        words = [
+            "python",
+            "-m",
+            "sweep",
+            *filter(None, [grid.subcommand]),
+            *map(masked, grid.arguments),
+        ]
+        given = [entry.point.model_dump(exclude={"tracking"}) for entry in entries]
+        job = Job(
+            curves=curves,
+            texts=self._texts,
+            command=shlex.join(words),
+            source=grid.source,
+            secrets=known_in(f"{given}{''.join(self._texts.values())}"),
+        )
         if grid.launcher:
             launch(job, grid.launcher, folder.path, self)
         else:
@@ -178,7 +197,9 @@ class Session(Relay):
                 points.append(entry.point)
         source = self._sources[members[0].point.model.model_dump_json()]
         identity = digest(folder.id, key, source)
-        return Curve(folder=path, identity=identity, places=places, points=points)
+        return Curve(
+            folder=path, identity=identity, is_checked=bool(source), places=places, points=points
+        )
 
     def measured(self, result: Result, folder: Path) -> None:
         assert self._folder

@@ -18,15 +18,17 @@ from sweep.errors import SweepError
 from sweep.execution.jobs.leases import lease_cards, lease_cores
 from sweep.execution.listener import Listener
 from sweep.execution.supervisor.supervisor import Order, Supervisor
+from sweep.machine.memory import headroom
 from sweep.results.disk import files
 from sweep.results.disk.folder import PointFolder, digest
 from sweep.results.merge import merge_rounds
 from sweep.results.provenance import provenance, timestamp
-from sweep.results.redact import redact
+from sweep.results.redact import redact, remember
 from sweep.results.result import Place, Result, Source
 
 # Along these, and only these, more is sure to need more memory.
 _GROWING = ("seq_len", "batch_size")
+_MUCH_MORE = 1.1
 _NO_EFFECT_ON_FIGURES = ("mlflow", "hydra-core")
 
 Slot = tuple[PointFolder, Place, Point]
@@ -39,6 +41,8 @@ class Curve(BaseModel):
     folder: Path
     identity: str
     """Stands for its sweep, its config and its model's source."""
+    is_checked: bool = True
+    """False if its model could not be built for the check, so that its source is not known."""
     places: list[Place]
     points: list[Point]
 
@@ -50,6 +54,8 @@ class Job(BaseModel):
     texts: dict[str, str]
     command: str
     source: Source
+    secrets: list[str] = []
+    """Those in its points and texts."""
 
     @property
     def points(self) -> list[Point]:
@@ -61,6 +67,7 @@ class JobRun:
         self, job: Job, supervisor: Supervisor, listener: Listener, together: Measure | None = None
     ) -> None:
         """`together` measures a point with ranks elsewhere, which have their devices already."""
+        remember(job.secrets)
         self._job = job
         self._supervisor = supervisor
         self._listener = listener
@@ -90,6 +97,13 @@ class JobRun:
 
     def _slots(self, curve: Curve) -> Iterator[Slot]:
         identity = digest(curve.identity, self._setting(curve))
+        stale = (home.result() for home in PointFolder.stale(curve.folder, identity))
+        if not curve.is_checked and any(result and not result.failed for result in stale):
+            raise SweepError(
+                f"Building {curve.places[0].name} for the check crashed or ran past timeout, so it "
+                "cannot be told whether its stored results still hold. They are untouched. Raise "
+                "timeout, or leave out resume to see the fault."
+            )
         if moved := PointFolder.supersede(curve.folder, identity):
             self._listener.notice(
                 f"The recipe, source or environment of {curve.places[0].name} has changed, so it "
@@ -106,9 +120,12 @@ class JobRun:
         if point.hardware.threads is None:
             keys.append("threads")
         versions = self._environment["versions"].items()
-        return {key: here.get(key) for key in keys} | {
-            name: version for name, version in versions if name not in _NO_EFFECT_ON_FIGURES
-        }
+        variables = self._environment.get("variables", {})
+        return (
+            {key: here.get(key) for key in keys}
+            | variables
+            | {name: version for name, version in versions if name not in _NO_EFFECT_ON_FIGURES}
+        )
 
     def _settle(self, home: PointFolder, place: Place, point: Point, number: int) -> Result:
         """The point's result after round `number`, measured only if it is not on disk."""
@@ -159,9 +176,6 @@ class JobRun:
                 order = self._with_device(order, stack)
             self._listener.started(place)
             result = (self._together or self._supervisor.measure)(order, self._listener.progress)
-        log = home.path / "worker.log"
-        if log.exists() and not log.stat().st_size:
-            log.unlink()
         return self._stamped(result, place, point)
 
     def _with_device(self, order: Order, stack: ExitStack) -> Order:
@@ -181,6 +195,7 @@ class JobRun:
         return replace(
             result,
             source=self._job.source,
+            reason=redact(result.reason),
             curve=place,
             config=redact(point.plain()),
             environment=self._environment | result.environment | {"finished": timestamp()},
@@ -191,6 +206,8 @@ def _stands(result: Result, number: int, too_large: bool) -> bool:
     """Whether a stored result is the answer as of round `number`. A failure never is."""
     if result.cause == "after_oom":
         return too_large
+    if result.cause in ("machine_full", "kernel_kill"):  # Others may have held the memory then.
+        return headroom() <= _MUCH_MORE * result.environment.get("spare_memory_bytes", 0)
     if result.awaits_rounds:
         return bool(result.time_rounds_s and result.time_rounds_s.n >= number)
     return not result.failed

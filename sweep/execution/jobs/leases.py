@@ -5,10 +5,12 @@ A lease is a file lock, which the kernel lifts however its holder dies.
 
 import contextlib
 import os
+import random
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import islice
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -41,23 +43,26 @@ def lease_cards(
 
 @contextmanager
 def _lease(names: list[str], count: int, waiting: Callable[[], None]) -> Iterator[list[int]]:
-    taken: list[int] = []
     with ExitStack() as held:
-        # Only the head of the queue collects locks, so that two cannot each hold half of what
-        # both need, and one that has just finished cannot push in again.
+        # Only the head of the queue tries, so that one that has just finished cannot push in again.
         with ExitStack() as queue:
-            while not _take(f"queue-{names[0]}", queue):
+            while not _take(f"queue-{min(names)}", queue):
                 waiting()
                 time.sleep(_POLL_S)
-            while True:
-                for index, name in enumerate(names):
-                    if len(taken) < count and index not in taken and _take(name, held):
-                        taken.append(index)
-                if len(taken) == count:
-                    break
+            while not (taken := _take_all(names, count, held)):
                 waiting()
-                time.sleep(_POLL_S)
-        yield sorted(taken)
+                time.sleep(random.uniform(0, 2 * _POLL_S))
+        yield taken
+
+
+def _take_all(names: list[str], count: int, held: ExitStack) -> list[int]:
+    """Or none: two sweeps that each kept half of what both need would wait for ever."""
+    with ExitStack() as attempt:
+        free = (index for index, name in enumerate(names) if _take(name, attempt))
+        if len(taken := list(islice(free, count))) < count:
+            return []
+        held.push(attempt.pop_all())
+    return taken
 
 
 def _take(name: str, stack: ExitStack) -> bool:

@@ -25,9 +25,12 @@ from sweep.execution.messages import (
     Finished,
     Launch,
     Refused,
+    Stopped,
     decode,
 )
 from sweep.execution.supervisor.supervisor import Supervisor
+
+_MOST_FAILURES = 360
 
 
 def run_parcel(name: str) -> None:
@@ -54,9 +57,11 @@ def run_parcel(name: str) -> None:
             JobRun(parcel.job, supervisor, journal).run(wanted=file.exists)
     except SweepError as error:
         journal.write(Refused(str(error)))
-    except OSError as error:
+    except Exception as error:
+        traceback.print_exc()
         journal.write(Refused(f"A job stopped on {one_line(error)}. Go on with resume=true."))
     except KeyboardInterrupt:
+        journal.write(Stopped())
         return
     journal.write(Finished())
 
@@ -96,8 +101,13 @@ def _slurm_jobs(logs: Path) -> set[str]:
 
 
 def _wait_for(jobs: set[str]) -> None:
-    while jobs and shutil.which("squeue"):
+    """A busy controller often fails to answer, which does not mean that the jobs have ended."""
+    failures = 0
+    while jobs and shutil.which("squeue") and failures < _MOST_FAILURES:
         command = ["squeue", "--noheader", "--jobs", ",".join(jobs)]
-        if not subprocess.run(command, capture_output=True, check=False).stdout.strip():
+        done = subprocess.run(command, capture_output=True, check=False)
+        forgotten = b"Invalid job id" in done.stderr  # squeue exits with 1 for this too.
+        if forgotten or not (done.returncode or done.stdout.strip()):
             return
+        failures = failures + 1 if done.returncode else 0
         time.sleep(10)

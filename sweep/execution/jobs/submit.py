@@ -18,7 +18,16 @@ from sweep.execution import processes
 from sweep.execution.jobs.job import Job
 from sweep.execution.jobs.parcel import Journal, Parcel
 from sweep.execution.listener import Listener
-from sweep.execution.messages import Finished, Launch, Message, Refused, Said, Stored, decode
+from sweep.execution.messages import (
+    Finished,
+    Launch,
+    Message,
+    Refused,
+    Said,
+    Stopped,
+    Stored,
+    decode,
+)
 from sweep.results.disk.reading import read_result
 from sweep.results.redact import redact
 
@@ -48,7 +57,15 @@ def launch(job: Job, launcher: dict[str, Any], sweep: Path, listener: Listener) 
             command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
         )
     try:
-        _follow(process, desk, len(jobs), listener, shared.fail_fast, logs)
+        _follow(
+            process,
+            desk,
+            len(jobs),
+            listener,
+            shared.fail_fast,
+            logs,
+            "slurm" in launcher["_target_"].lower().rpartition(".")[2],
+        )
     finally:
         _stop(process)
         shutil.rmtree(sweep / ".jobs", ignore_errors=True)
@@ -61,9 +78,11 @@ def _follow(
     listener: Listener,
     fail_fast: bool,
     logs: Path,
+    on_slurm: bool,
 ) -> None:
     offsets: dict[Path, int] = {}
     refusals, began, unfinished, running = [], False, count, True
+    stopped = on_slurm  # which may kill a job before it can say so
     while running:
         time.sleep(_POLL_S)
         running = process.poll() is None
@@ -79,13 +98,20 @@ def _follow(
                     (listener.notice if is_notice else listener.remark)(text)
                 case Refused(reason):
                     refusals.append(reason)
+                case Stopped():
+                    stopped = True
                 case Finished():
                     unfinished -= 1
     if refusals:
         raise SweepError(refusals[0])
+    failure = desk / "failure.txt"
+    cause = redact(failure.read_text()) if failure.exists() else "it stopped"
+    if unfinished > 0 and began and not stopped:
+        raise SweepError(
+            f"{unfinished} of {count} jobs crashed or were killed: {cause}. "
+            f"See the logs in {logs}, and go on with resume=true."
+        )
     if unfinished > 0 and not began:
-        failure = desk / "failure.txt"
-        cause = redact(failure.read_text()) if failure.exists() else "it stopped"
         raise SweepError(f"No job started: {cause}. Check hydra.launcher, and the logs in {logs}")
     if unfinished > 0:
         listener.notice(f"{unfinished} of {count} jobs were stopped early. See the logs in {logs}")

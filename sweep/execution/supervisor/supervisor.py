@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from sweep.config.schema.point import Hardware, Point
-from sweep.errors import SweepError
+from sweep.errors import SweepError, printable
 from sweep.execution import exits, processes
 from sweep.execution.channel import Channel
 from sweep.execution.messages import (
@@ -34,7 +34,10 @@ from sweep.execution.messages import (
     Workplace,
 )
 from sweep.execution.supervisor.watchdog import Watchdog
-from sweep.machine.memory import oom_kills
+from sweep.execution.supervisor.worker_log import WorkerLog
+from sweep.machine.dependencies import check_dependencies
+from sweep.machine.memory import headroom, oom_kills
+from sweep.results.redact import known, remember
 from sweep.results.result import Result, Source
 
 Kind = TypeVar("Kind", bound=Message)
@@ -111,6 +114,7 @@ class Supervisor:
         if self._worker:
             processes.kill_group(self._worker)
         if self._process.poll() is None:
+            processes.kill_descendants(self._process.pid)
             processes.kill_group(self._process.pid)
         with contextlib.suppress(BrokenPipeError):
             self._channel.writer.close()
@@ -126,8 +130,11 @@ class Supervisor:
         new = {point.hardware: point for point in points if point.hardware not in self._described}
         if new:
             request = DescribeHardware(self._workplace(), list(new.values()))
-            if (answer := self._ask(request).last(Described)) is None:
-                raise SweepError("Looking for the hardware crashed. Run `sweep doctor`.")
+            ending = self._ask(request, watches_memory=False)
+            if (answer := ending.last(Described)) is None:
+                raise SweepError(
+                    f"Looking for the hardware failed: {self._why(ending)} Run `sweep doctor`."
+                )
             self._described |= dict(zip(new, answer.hardware, strict=True))
         return [self._described[point.hardware] for point in points]
 
@@ -137,26 +144,43 @@ class Supervisor:
         None if the model crashes, hangs or runs out of memory: its points will say so.
         """
         request = CheckModel(replace(self._workplace(), texts=texts), points)
-        return self._ask(request, points[0].timeout).last(Checked)
+        if checked := self._ask(request, points[0].timeout).last(Checked):
+            remember(checked.secrets)
+        return checked
 
     def measure(self, order: Order, progress: ShowProgress) -> Result:
         kills, scratch = oom_kills(), self._temporary / "scratch"
-        log, cpus = order.home / "worker.log", order.cpus or self._cpus
-        workplace = Workplace(log, cpus, self._source, order.texts)
+        raw, cpus, spare = self._temporary / "worker.log", order.cpus or self._cpus, headroom()
+        log = WorkerLog(raw, order.home / "worker.log")
+        workplace = Workplace(raw, cpus, self._source, order.texts, known())
         request = MeasurePoint(workplace, order.point, order.home, scratch, order.cards, order.seat)
-        ending = self._ask(request, order.point.timeout, order.called_off, progress)
+        try:
+            ending = self._ask(
+                request, order.point.timeout, order.called_off, progress, log.publish
+            )
+        finally:
+            log.publish()
         shutil.rmtree(scratch, ignore_errors=True)
         if measured := ending.last(Measured):
             return measured.result
         if exits.is_slurms_doing(ending.code):
             raise KeyboardInterrupt
         end = ending.verdict or exits.cause_of_death(ending.code, oom_kills() > kills)
-        if (known := ending.last(KnownSoFar)) is None:
-            return end
-        return replace(known.result, status=end.status, cause=end.cause, reason=end.reason)
+        if so_far := ending.last(KnownSoFar):
+            end = replace(so_far.result, status=end.status, cause=end.cause, reason=end.reason)
+        if end.status == "oom":
+            return replace(end, environment=end.environment | {"spare_memory_bytes": spare})
+        return end
+
+    def _why(self, ending: _Ending) -> str:
+        check_dependencies()
+        said = (self._temporary / "check.log").read_text(errors="replace").strip().splitlines()
+        if ending.code == 1 and said:
+            return f"{printable(said[-1]).rstrip('.')}."
+        return (ending.verdict or exits.cause_of_death(ending.code, False)).reason or ""
 
     def _workplace(self) -> Workplace:
-        return Workplace(self._temporary / "check.log", self._cpus, self._source)
+        return Workplace(self._temporary / "check.log", self._cpus, self._source, secrets=known())
 
     def _ask(
         self,
@@ -164,10 +188,14 @@ class Supervisor:
         timeout_s: float | None = None,
         called_off: Callable[[], bool] | None = None,
         progress: ShowProgress = lambda stage, number, total: None,
+        each_look: Callable[[], None] = lambda: None,
+        watches_memory: bool = True,
     ) -> _Ending:
         """Give the request to a new worker, and wait for its end."""
         self._worker = self._new_worker()
-        watchdog = Watchdog(self._worker, timeout_s, called_off)
+        watchdog = Watchdog(
+            self._worker, self._process.pid, timeout_s, called_off, each_look, watches_memory
+        )
         messages = []
         try:
             self._send(request)
@@ -192,12 +220,14 @@ class Supervisor:
         if self._process.poll() is not None:
             self._stop()
             self._start()
+        processes.wake(self._process.pid)
         self._send(Start())
         message = self._channel.receive()
         if isinstance(message, Hello):
             return message.pid
         if exits.is_slurms_doing(self._exit_code(message)):
             raise KeyboardInterrupt
+        check_dependencies()
         said = (self._temporary / "server.log").read_text(errors="replace").strip()
         cause = said.splitlines()[-1] if said else "it was killed"
         raise SweepError(f"The worker process did not start: {cause}. Run `sweep doctor`.")

@@ -17,17 +17,30 @@ from sweep.results.result import Result
 _GIB = 2**30
 # No process fills memory faster than this, so a look each second is enough until the end is near.
 _FASTEST_BYTES_PER_S = 10 * _GIB
+# With less than this to spare at its start, a point that is stopped has shown nothing about itself.
+_LEAST_ROOM = _GIB // 4
+# Freeing a very large worker takes seconds.
+_SERVER_PATIENCE_S = 30
 
 
 class Watchdog(threading.Thread):
     """Call `close` when the worker has ended. `verdict` says why, if it was stopped from here."""
 
     def __init__(
-        self, pid: int, timeout_s: float | None, called_off: Callable[[], bool] | None = None
+        self,
+        pid: int,
+        server: int,
+        timeout_s: float | None,
+        called_off: Callable[[], bool] | None,
+        each_look: Callable[[], None],
+        watches_memory: bool,
     ) -> None:
         super().__init__(daemon=True)
         self.verdict: Result | None = None
         self._pid = pid
+        self._server = server
+        self._each_look = each_look
+        self._watches_memory = watches_memory
         self._timeout_s = timeout_s
         self._called_off = called_off
         self._ended = threading.Event()
@@ -43,6 +56,8 @@ class Watchdog(threading.Thread):
         room = self._room_at_start
         while not self._ended.wait(self._pause_s(room)):
             room = headroom()
+            processes.wake(self._server)  # Stopped, it could never report the worker's end.
+            self._each_look()
             if time.monotonic() >= self._deadline:
                 self._ask_for_stack()
                 self.verdict = Result(
@@ -51,7 +66,7 @@ class Watchdog(threading.Thread):
                     reason=f"It ran past timeout={self._timeout_s:g} s. Raise that, or see in "
                     "the log where it was.",
                 )
-            elif room < 0:
+            elif room < 0 and self._watches_memory:
                 self.verdict = self._out_of_room(taken=self._room_at_start - room)
             elif self._called_off and self._called_off():
                 self.verdict = Result(
@@ -59,6 +74,9 @@ class Watchdog(threading.Thread):
                 )
             if self.verdict:
                 processes.kill_group(self._pid)
+                if not self._ended.wait(_SERVER_PATIENCE_S):
+                    processes.kill_descendants(self._server)
+                    processes.kill_group(self._server)
                 return
 
     def _pause_s(self, room: int) -> float:
@@ -76,12 +94,12 @@ class Watchdog(threading.Thread):
             held = sum(each.memory_info().rss for each in (worker, *worker.children(True)))
         except psutil.Error:
             return None
-        if held < taken / 2:
+        if held < taken / 2 or self._room_at_start < _LEAST_ROOM:
             return Result(
                 status="error",
                 cause="other_processes",
-                reason="The machine ran out of memory, most of it taken by other processes while "
-                "this point ran. Measure it again with resume=true.",
+                reason="The machine ran out of memory, most of it taken by other processes. "
+                "Measure it again with resume=true.",
             )
         return Result(
             status="oom",

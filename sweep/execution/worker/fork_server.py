@@ -30,6 +30,7 @@ def main(role: str, *preload: str) -> NoReturn:
         processes.die_with_parent()
     else:
         processes.stop_with_parent(_kill_workers)
+        processes.adopt_orphans()
     # Importing SpeechBrain asks whether there is a GPU, which would otherwise start the driver.
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
     gc.disable()
@@ -57,6 +58,11 @@ def main(role: str, *preload: str) -> NoReturn:
 def _kill_workers() -> None:
     while _running:
         processes.kill_group(_running.pop())
+    with contextlib.suppress(ChildProcessError):  # which ends the loop, once there is no child
+        while sys.platform == "linux":
+            if not os.waitpid(-1, os.WNOHANG)[0]:
+                processes.kill_descendants(os.getpid())
+                os.waitpid(-1, 0)
 
 
 def _work(channel: Channel, may_fork: bool) -> NoReturn:

@@ -28,14 +28,16 @@ from sweep.runner.devices import open_device
 from sweep.runner.devices.base import Device
 from sweep.runner.memory.oom import is_out_of_memory, oom_cause
 from sweep.workloads.batch import Batch
+from sweep.workloads.diagnosis import known_cause, located
 from sweep.workloads.feed import Feed
 from sweep.workloads.loaders import load_model
+from sweep.workloads.scoping import scope_of
 from sweep.workloads.tasks.setup import Setup
 
 _PROGRESS_EVERY_S = 0.25
 
 
-def or_failure(attempt: Callable[[], Result], context: dict[str, Any]) -> Result:
+def or_failure(attempt: Callable[[], Result], point: Point, context: dict[str, Any]) -> Result:
     """What `attempt` returns, or else why it did not, with what `context` has by then."""
     try:
         return attempt()
@@ -43,14 +45,14 @@ def or_failure(attempt: Callable[[], Result], context: dict[str, Any]) -> Result
         return Result(status="skipped", cause="unsupported", reason=str(error), **context)
     except (Exception, SystemExit) as error:
         traceback.print_exc()
-        reason = str(error) if isinstance(error, SweepError) else one_line(error)
         if is_out_of_memory(error):
+            reason = str(error) if isinstance(error, SweepError) else one_line(error)
             return Result(status="oom", cause=oom_cause(error), reason=reason, **context)
+        if cause := known_cause(error, point, context.get("environment", {}).get("precision")):
+            return Result(status="skipped", cause="unsupported", reason=str(cause), **context)
+        reason = str(error) if isinstance(error, SweepError) else located(error)
         if not isinstance(error, SweepError) and "inputs" in context.get("workload", {}):
-            reason += (
-                f" (The input was {', '.join(context['workload']['inputs'])}. "
-                "Check that data and seq_len suit the model.)"
-            )
+            reason += f". The input was {', '.join(context['workload']['inputs'])}."
         return Result(status="error", cause="exception", reason=reason, **context)
 
 
@@ -62,13 +64,22 @@ class PointRun:
         self._point = point
         self._channel = channel
         self._card = card
+        self._device: Device | None = None
         self._home = home or Path()
         self._context: dict[str, Any] = {}
         """What is known so far, which a result keeps even if the point then fails."""
         self._reported = time.monotonic()
 
     def run(self) -> Result:
-        return or_failure(self._measure, self._context)
+        result = or_failure(self._measure, self._point, self._context)
+        device, limit = self._device, self._point.hardware.memory_limit
+        if result.cause == "allocation" and device and device.is_crowded(limit):
+            reason = (
+                "The card ran out of memory while other processes held much of it. "
+                "Measure it again with resume=true."
+            )
+            return replace(result, status="error", cause="other_processes", reason=reason)
+        return result
 
     def _open_device(self) -> Device:
         device = open_device(self._point.hardware.device)
@@ -79,7 +90,7 @@ class PointRun:
 
     def _measure(self) -> Result:
         point = self._point
-        device = self._open_device()
+        device = self._device = self._open_device()
         limit = point.hardware.memory_limit
         if limit and device.limit_memory(limit):
             limit = None
@@ -97,7 +108,11 @@ class PointRun:
 
         feed = Feed(point, model)
         facts = feed.facts()
-        self._share(workload=model.describe() | facts, parameters=model.count_parameters())
+        self._share(
+            workload=model.describe() | facts,
+            parameters=model.count_parameters(),
+            scope=scope_of(model, entered.precision),
+        )
 
         def make_batch() -> Batch:
             batch = feed.batch(device.target)
@@ -121,7 +136,7 @@ class PointRun:
             throughput_per_s=rates or None,
             real_time_factor=1 / rates["seconds"] if "seconds" in rates else None,
             workload=model.describe() | facts,
-            environment=entered.environment,
+            environment=entered.environment | result.environment,
         )
 
     def _save(self, explanation: Explanation) -> None:

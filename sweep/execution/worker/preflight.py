@@ -12,6 +12,7 @@ from sweep.execution.messages import (
     HardwareFacts,
 )
 from sweep.measuring.model import set_up
+from sweep.results.redact import known_in
 from sweep.runner.devices import open_device
 from sweep.workloads.feed import Feed
 from sweep.workloads.loaders import load_model
@@ -48,7 +49,12 @@ def check_model(points: list[Point]) -> Checked:
         if feed.data.kind in ("audio", "tensors"):  # the kinds that are made from the user's text
             feed.raw()
     texts, digest = snapshot.take([model.module, model.untimed], set(sys.modules) - before)
-    return Checked({"label": config.label, **model.describe()}, texts, digest)
+    return Checked(
+        {"label": config.label, **model.describe()},
+        texts,
+        digest,
+        known_in("".join(texts.values())),
+    )
 
 
 def _check_task(point: Point) -> None:

@@ -29,7 +29,9 @@ from sweep.execution.worker.point_run import PointRun, or_failure
 from sweep.execution.worker.preflight import check_model, describe_hardware
 from sweep.execution.worker.ranks import RankRun, run_ranks
 from sweep.results.quantities import quantities
+from sweep.results.redact import redact, remember
 from sweep.results.result import Result
+from sweep.workloads.diagnosis import located
 from sweep.workloads.sources import snapshot
 
 
@@ -54,6 +56,7 @@ def serve(channel: Channel, may_fork: bool) -> None:
     _volunteer_for_the_oom_killer()
     processes.pin(workplace.cpus)
     snapshot.freeze(workplace.texts)
+    remember(workplace.secrets)
     try:
         if workplace.source == "predicted":
             channel.send(_predict(request))
@@ -64,18 +67,27 @@ def serve(channel: Channel, may_fork: bool) -> None:
         else:
             channel.send(Measured(_measure(request, channel, may_fork)))
     except SweepError as error:
-        channel.send(Refused(str(error)))
+        channel.send(Refused(redact(str(error))))
 
 
 def _predict(request: Request) -> Message:
+    from sweep.prediction.fake import is_for_want_of_values
     from sweep.prediction.predict import predict, tracing_on
     from sweep.prediction.target import Target
 
     if isinstance(request, MeasurePoint):
-        return Measured(or_failure(lambda: predict(request.point), {}))
+        return Measured(or_failure(lambda: predict(request.point), request.point, {}))
     if isinstance(request, CheckModel):
-        with tracing_on(request.points[0]):
-            return check_model(request.points)
+        try:
+            with tracing_on(request.points[0]):
+                return check_model(request.points)
+        except SweepError as error:
+            if is_for_want_of_values(error):
+                raise SweepError(
+                    f"{request.points[0].model.label} cannot be built on fake tensors, which a "
+                    f"prediction needs: {located(error.__cause__ or error)}. Measure it instead."
+                ) from None
+            raise
     return Described([HardwareFacts(Target.of(p.hardware).environment()) for p in request.points])
 
 

@@ -41,7 +41,9 @@ def write_atomically(path: Path, content: str | bytes) -> None:
     draft = path.with_name(f".{uuid.uuid4().hex}{DRAFT}")
     try:
         with draft.open("wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
+            file.write(
+                content.encode(errors="backslashreplace") if isinstance(content, str) else content
+            )
             file.flush()
             os.fsync(file.fileno())  # or a node that loses power may keep an empty file
         draft.replace(path)
@@ -51,7 +53,8 @@ def write_atomically(path: Path, content: str | bytes) -> None:
 
 def folder_name(name: str) -> str:
     """`name` with nothing that a file system or a shell would mind."""
-    return re.sub(r"[^\w.=+-]+", "_", name).strip("._-")[:120] or "_"
+    safe = re.sub(r"[^\w.=+-]+", "_", name).strip("._-")[:120]
+    return safe.encode()[:240].decode(errors="ignore") or "_"  # The usual limit is 255 bytes.
 
 
 def new_folder(parent: Path, name: str) -> Path:
@@ -103,22 +106,30 @@ def write_speechbrain_csvs(curve: Sequence[Result], folder: Path) -> None:
         time, memory, length = result.time_s, result.peak_memory_bytes, result.config["seq_len"]
         if time is None:
             continue
+        if result.peak_is_lower_bound:  # This format has no place to say so.
+            memory = None
         mean, std, gib, low, high = (
             (memory.mean, memory.std, memory.mean / GIB, memory.min / GIB, memory.max / GIB)
             if memory
             else (None,) * 5
         )
         tests.append([length, time.mean, mean, gib, time.std, std, time.min, time.max, low, high])
-        peaks: Sequence[float | None] = result.paired_peaks() or [None] * time.n
+        peaks: Sequence[float | None] = result.paired_peaks() if memory else [None] * time.n
         runs += [[length, *pair] for pair in zip(time.samples, peaks, strict=True)]
     write_csv(folder / "memory_test.csv", MEMORY_TEST_HEADER, tests)
     write_csv(folder / "memory_runs.csv", MEMORY_RUNS_HEADER, runs)
+    notes = list(
+        dict.fromkeys(str(result.scope) for result in curve if result.time_s and result.scope)
+    )
+    if any(result.peak_is_lower_bound for result in curve):
+        notes.append("Memory is empty where only a lower bound is known. results.csv has that.")
     if any(result.memory_method == "separate_passes" for result in curve):
-        write_atomically(
-            folder / "README.txt",
-            "Memory was measured in passes of its own, apart from the timed repeats.\n"
-            "In memory_runs.csv, each repeat is paired with the largest peak of those passes.\n",
-        )
+        notes += [
+            "Memory was measured in passes of its own, apart from the timed repeats.",
+            "In memory_runs.csv, each repeat is paired with the largest peak of those passes.",
+        ]
+    if notes:
+        write_atomically(folder / "README.txt", "\n".join([*notes, ""]))
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

@@ -52,14 +52,20 @@ class PointFolder:
         files.write_result(result, self.path, f"round-{number}.json")
 
     @classmethod
+    def stale(cls, curve: Path, identity: str) -> list["PointFolder"]:
+        """The curve's points that have another identity."""
+        homes = (
+            (home, home.result() or home.round(1)) for home in map(cls, sorted(curve.glob("*/")))
+        )
+        return [home for home, r in homes if r and r.curve and r.curve.id != identity]
+
+    @classmethod
     def supersede(cls, curve: Path, identity: str) -> Path | None:
-        """Move aside the curve's points that have another identity, and say where they went."""
+        """Move the stale points aside, and say where they went."""
         aside = None
-        for home in map(cls, sorted(curve.glob("*/"))):
-            result = home.result() or home.round(1)
-            if result and result.curve and result.curve.id != identity:
-                aside = aside or files.new_folder(curve.parents[1] / SUPERSEDED, curve.name)
-                home.path.rename(aside / home.path.name)
+        for home in cls.stale(curve, identity):
+            aside = aside or files.new_folder(curve.parents[1] / SUPERSEDED, curve.name)
+            home.path.rename(aside / home.path.name)
         return aside
 
 
@@ -88,15 +94,25 @@ class SweepFolder:
         """A folder with no readable plan has no `x`, and cannot be resumed."""
         try:
             plan = json.loads((path / _PLAN).read_text(encoding="utf-8"))
-            return cls(path, plan["id"], plan["x"], dict(plan["curves"]))
-        except (OSError, ValueError, KeyError, TypeError):
+            curves = {
+                key: {"folder": curve["folder"], "x_values": curve["x_values"]}
+                for key, curve in plan["curves"].items()
+            }
+            texts = [plan["id"], plan["x"], *(curve["folder"] for curve in curves.values())]
+            numbers = [x for curve in curves.values() for x in curve["x_values"]]
+            if {*map(type, texts)} != {str} or not {*map(type, numbers)} <= {int, float}:
+                raise TypeError
+            return cls(path, plan["id"], plan["x"], curves)
+        except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
             return cls(path, path.name)
 
     @classmethod
     def named(cls, path: Path, x: str) -> "SweepFolder":
         folder = cls.read(path)
         if folder.x is None:
-            raise SweepError(f"{path} has no {_PLAN}. Use resume=true, or name a sweep's folder.")
+            raise SweepError(
+                f"{path} has no readable {_PLAN}. Use resume=true, or name a sweep's folder."
+            )
         if folder.x != x:
             raise SweepError(f"The curves in {path} run along {folder.x}. Add x={folder.x}.")
         return folder

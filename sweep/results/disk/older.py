@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from sweep.results.result import Cause, Result
+from sweep.results.scope import Scope, precision_words
 
 # By status: the first whose words are in the reason.
 _CAUSES: dict[str, dict[str, Cause]] = {
@@ -37,4 +38,19 @@ def completed(result: Result, record: dict[str, Any]) -> Result:
         rest = re.sub(r"( \(predicted\))?( \(\d+\))?$", "", rest)
         swept = dict(re.findall(r" ([\w.]+)=(.*?)(?= [\w.]+=|$)", rest))
         result = replace(result, curve=replace(result.curve, swept=swept))
+    if result.scope is None and "timed" in result.workload:
+        result = replace(result, scope=_scope(result))
     return result
+
+
+def _scope(result: Result) -> Scope:
+    facts, precision = result.workload, result.environment.get("precision")
+    return Scope(
+        timed=facts["timed"],
+        untimed=facts.get("untimed", []),
+        left_out=facts.get("left_out", []),
+        precision=precision and precision_words(precision),
+        weights=facts.get("weights"),
+        loss=facts.get("loss"),
+        optimizer=facts.get("optimizer", {}).get("name"),
+    )

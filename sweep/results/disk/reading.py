@@ -39,7 +39,7 @@ def read_result(file: Path) -> Result:
         return completed(Result.from_dict(record), record)
     except SweepError as error:
         raise SweepError(f"Cannot read {file}: {error}") from None
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise SweepError(
             f"{file} is not a readable result ({one_line(error)}). "
             "Move it away, or measure that point again."

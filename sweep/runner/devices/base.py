@@ -64,6 +64,10 @@ class Device(ABC):
         """Those of `incidents` that have happened since the last call."""
         return []
 
+    def is_crowded(self, limit: int | None) -> bool:
+        """Whether other processes hold memory that a failed allocation could have had."""
+        return False
+
     def alike(self) -> dict[int, str]:
         """The lasting name, by index, of each visible device that could stand in for this one."""
         return {}

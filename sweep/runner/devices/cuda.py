@@ -1,5 +1,6 @@
 """An NVIDIA GPU."""
 
+import re
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
@@ -11,11 +12,26 @@ from sweep.machine import nvml
 from sweep.runner.devices.base import Device, PeakCounter, if_it_counts
 
 _NATIVE_FROM = {"fp16": (5, 3), "bf16": (8, 0)}
+_ALL_BUT_OUR_CONTEXT = 0.9
 
 
 def card_uuid(card: torch.device | int) -> str:
     """The name that NVML knows a card by, whatever CUDA_VISIBLE_DEVICES makes its index."""
     return f"GPU-{torch.cuda.get_device_properties(card).uuid}"
+
+
+def check_kernels(index: int) -> None:
+    """A build of torch has kernels for cards from some age on."""
+    major, minor = torch.cuda.get_device_capability(index)
+    built = [
+        int(n) for n in re.findall(r"(?:sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list()))
+    ]
+    if built and 10 * major + minor < min(built):
+        raise SweepError(
+            f"torch {torch.__version__} has no kernels for {torch.cuda.get_device_name(index)}, "
+            f"whose compute capability is {major}.{minor}: it needs {min(built) / 10:.1f}. "
+            "Install a build of torch and torchaudio for an older CUDA, which for a V100 is 12.6."
+        )
 
 
 class CudaCounter:
@@ -55,6 +71,7 @@ class Cuda(Device):
         torch.cuda.init()
         index = torch.cuda.current_device() if target.index is None else target.index
         super().__init__(torch.device("cuda", index))
+        check_kernels(index)
         self._retries = self._count_retries()
 
     # Not in __init__, so that describing a card that another point is using allocates nothing.
@@ -84,6 +101,13 @@ class Cuda(Device):
         if len(nvml.processes(card_uuid(self.target)) or []) > 1:
             found.append("shared_device")
         return found
+
+    def is_crowded(self, limit: int | None) -> bool:
+        card = card_uuid(self.target)
+        if len(nvml.processes(card) or []) < 2 or not (memory := nvml.free_and_used_bytes(card)):
+            return False
+        within_reach = memory[0] + torch.cuda.memory_reserved(self.target)
+        return within_reach < (limit or _ALL_BUT_OUR_CONTEXT * sum(memory))
 
     def _count_retries(self) -> int:
         return torch.cuda.memory_stats(self.target).get("num_alloc_retries", 0)

@@ -1,27 +1,80 @@
 """Watches operators as they run. Dispatch modes are private to torch, and all come from here."""
 
+import sys
 import weakref
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, ExitStack
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor, UntypedStorage
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from sweep.runner.tensors import dense_pieces, tensors_in
+
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+
+
+@cache
+def _is_composite(operator: Any) -> bool:
+    has = partial(torch._C._dispatch_has_kernel_for_dispatch_key, operator.name())
+    if not torch._C._dispatch_has_kernel(operator.name()):
+        return False
+    keys = torch._C.DispatchKey
+    return has(_COMPOSITE) and not any(
+        map(has, (keys.CPU, keys.CUDA, keys.CompositeExplicitAutograd))
+    )
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    return tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_quantized)
+
+
+def unwatched() -> AbstractContextManager[Any]:
+    """In the body, tensors are real even inside a prediction, and no operator is watched."""
+    return _disable_current_modes()
 
 
 class OperatorMode(TorchDispatchMode):
     """Sees each operator below autograd and autocast. Subclasses override `call`."""
 
+    supports_higher_order_operators = True
+
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # or the first operator imports Dynamo, which takes seconds
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._entries: list[ExitStack] = []
+
+    def __enter__(self) -> Any:
+        self._entries.append(entry := ExitStack())
+        # Or it would try to compile this class, inside `flex_attention` for one.
+        if "torch._dynamo" in sys.modules and len(self._entries) == 1:
+            entry.enter_context(torch.compiler.set_stance("force_eager"))
+        return super().__enter__()
+
+    def __exit__(self, *exception: Any) -> None:
+        with self._entries.pop():
+            super().__exit__(*exception)
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if isinstance(func, torch._ops.HigherOrderOperator):
+            return self.call_whole(func, args, kwargs)
         if func.namespace == "prim":  # a question about a tensor, such as its device
-            return func(*args, **(kwargs or {}))
-        return self.call(func, args, kwargs or {})
+            return func(*args, **kwargs)
+        # Autograd takes these apart, but under `inference_mode` there is none.
+        if _is_composite(func) and all(map(_is_plain, tensors_in(args, kwargs))):
+            with self:
+                return func._op_dk(_COMPOSITE, *args, **kwargs)
+        return self.call(func, args, kwargs)
+
+    def call_whole(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """For one that takes functions, such as `flex_attention`. Its inside is not seen."""
+        return operator(*args, **kwargs)
 
     def call(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         raise NotImplementedError
@@ -66,3 +119,6 @@ class StorageWatch(OperatorMode):
         output = operator(*args, **kwargs)
         self.adopt(tensors_in(output))
         return output
+
+    def call_whole(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return StorageWatch.call(self, operator, args, kwargs)

@@ -4,17 +4,22 @@ The public `torch.profiler.profile` imports some 900 modules on first use, recor
 operator, and leaves out the addresses that tell one block from another.
 """
 
+import ctypes
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch._C import _autograd, _profiler
 
 from sweep.errors import SweepError
+from sweep.replacing import replaced
+
+_ERRORS_ONLY = 2
 
 
 @dataclass(frozen=True)
@@ -64,7 +69,7 @@ def tracing(device: torch.device, operators: bool = False) -> Iterator[list[Even
         _autograd._enable_profiler(config, activities, scopes)  # type: ignore[call-arg]
     events: list[Event] = []
     try:
-        with nullcontext() if device.type == "cpu" else _in_one_scope():
+        with _no_native_warnings(), nullcontext() if device.type == "cpu" else _in_one_scope():
             yield events
     finally:
         with _no_stderr():
@@ -95,6 +100,17 @@ def _walk(nodes: list[Any], device: torch.device) -> Iterator[Event]:
             yield from _walk(node.children, device)
         elif (block := node.extra_fields).device == device:
             yield Allocation(block.ptr, block.alloc_size, node.start_time_ns)
+
+
+@contextmanager
+def _no_native_warnings() -> Iterator[None]:
+    """The allocator warns when it frees a block that is older than the trace. We count those."""
+    with ExitStack() as stack:
+        with suppress(OSError, ValueError):
+            library = ctypes.CDLL(str(Path(torch.__file__).parent / "lib/libc10.so"))
+            level = ctypes.c_int.in_dll(library, "FLAGS_caffe2_log_level")
+            stack.enter_context(replaced(level, "value", max(level.value, _ERRORS_ONLY)))
+        yield
 
 
 @contextmanager

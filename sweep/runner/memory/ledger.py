@@ -78,14 +78,20 @@ class Ledger:
 
     def backdate(self, part: str) -> None:
         """Find the peak again, as if the blocks of `part` had been there from the start."""
-        changes: Counter[float] = Counter()
         for block in self.blocks:
             block.born = 0 if block.part == part else block.born
+        self.recount()
+
+    def recount(self) -> list[int]:
+        """Find the peak again, after blocks were changed. Returns what is held at each tick."""
+        changes: Counter[float] = Counter()
+        for block in self.blocks:
             changes[block.born] += block.size
             changes[block.died] -= block.size
         held = list(accumulate(changes[tick] for tick in range(self._tick + 1)))
         self._peak = max(held)
         self._peak_tick = held.index(self._peak)
+        return held
 
     def alive_at_peak(self) -> list[Block]:
         return [block for block in self.blocks if block.born <= self._peak_tick < block.died]

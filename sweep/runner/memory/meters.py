@@ -1,11 +1,13 @@
 """The ways to find a step's peak. The loop is handed one, and does not know which."""
 
 import gc
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from sweep.results.stats import Stats
 from sweep.runner.devices.base import Device, PeakCounter
+from sweep.runner.memory.audit import Audit
 from sweep.runner.memory.guard import check_peak
 from sweep.runner.memory.ledger import Peak
 from sweep.runner.memory.traced import metered_pass
@@ -34,20 +36,26 @@ class Meter:
         self._target = device.target
         self._include_prepare = include_prepare
         self._whole_sizes: dict[str, int] = {}
+        self._audit: Audit | None = None
 
-    def prepare(self, workload: Workload) -> Any:
-        """The batch for a timed pass."""
-        return workload.prepare()
+    def prepare(self, workload: Workload, look: Callable[[Any], None]) -> Any:
+        """The batch for a timed pass, once `look` has seen it."""
+        look(batch := workload.prepare())
+        return batch
 
     def count(self) -> Count | None:
         """Called when a timed pass has ended."""
         return None
 
-    def own_pass(self, workload: Workload, limit: int | None) -> object:
-        """Returns the step's output."""
+    def own_pass(self, workload: Workload, limit: int | None, may_audit: bool) -> object:
+        """Returns the step's output. An audit leaves the heap cold, so no repeat may come next."""
         gc.collect()
-        traced = metered_pass(workload, self._target, self._include_prepare)
-        check_peak(traced.peak.total, limit)
+        audit = None
+        if may_audit and self._audit is None and self._target.type == "cpu":
+            audit = self._audit = Audit()
+        traced = metered_pass(workload, self._target, self._include_prepare, audit=audit)
+        unseen = audit and audit.findings(traced.peak.total, []).get("unseen_bytes")
+        check_peak(traced.peak.total + (unseen or 0), limit)
         self.peaks.append(traced.peak)
         for part, size in traced.whole_sizes.items():
             self._whole_sizes[part] = max(self._whole_sizes.get(part, 0), size)
@@ -62,6 +70,10 @@ class Meter:
             for part, tensors in workload.holdings(None).items()
             if part in workload.whole_sizes
         }
+
+    def doubts(self, peak: float, opaque: list[str]) -> dict[str, Any]:
+        """Fields of the result, if the peak is only a lower bound."""
+        return (self._audit or Audit()).findings(peak, opaque)
 
 
 class TraceMeter(Meter):
@@ -87,9 +99,9 @@ class CounterMeter(Meter):
         self._counter = counter
         self._foreign_bytes = foreign_bytes
 
-    def prepare(self, workload: Workload) -> Any:
+    def prepare(self, workload: Workload, look: Callable[[Any], None]) -> Any:
         self._counter.reset()
-        batch = workload.prepare()
+        batch = super().prepare(workload, look)
         if not self._include_prepare:
             self._counter.reset()
         return batch

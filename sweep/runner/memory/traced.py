@@ -1,12 +1,16 @@
 """One pass under the allocator's trace. It slows the step, so it is never timed."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor, nn
 
+from sweep.runner.internals.autograd import saved_tensors
+from sweep.runner.memory.audit import Audit
 from sweep.runner.memory.ledger import Peak
 from sweep.runner.memory.recording import Recording
 from sweep.runner.tensors import storages, tensors_since_freeze
@@ -23,12 +27,18 @@ class Traced:
     output: object
 
 
+def with_graphs(tensors: list[Tensor]) -> list[Tensor]:
+    """And what autograd keeps behind them, such as behind an output that a model has stored."""
+    return [*tensors, *saved_tensors(t for t in tensors if not nn.parameter.is_lazy(t))]
+
+
 def metered_pass(
     workload: Workload,
     device: torch.device,
     include_prepare: bool,
     recording: Recording | None = None,
     at_each_phase: Callable[[], None] = lambda: None,
+    audit: Audit | None = None,
 ) -> Traced:
     recording = recording or Recording(device)
     batch: Any = None if include_prepare else workload.prepare()
@@ -44,10 +54,12 @@ def metered_pass(
         recording.note(partial(recording.ledger.end_phase, phase, parts))
         at_each_phase()
 
-    recording.hold(workload.held(batch) + tensors_since_freeze())
+    recording.hold(with_graphs(workload.held(batch) + tensors_since_freeze()))
+    held_at_start = recording.ledger.held
     end(BEFORE_THE_STEP)
+    audited = audit.watching(held_at_start, workload.opaque) if audit else nullcontext()
     try:
-        with recording.tracing():
+        with recording.tracing(), audited:
             if include_prepare:
                 batch = workload.prepare()
                 end(BEFORE_THE_STEP)
@@ -55,4 +67,6 @@ def metered_pass(
             end(Phase())
     finally:
         recording.release()
+    if audit:
+        audit.set_against(recording.ledger, held_at_start)
     return Traced(recording.ledger.peak(workload.parts), sizes, output)

@@ -8,6 +8,7 @@ from torch import Generator, Tensor
 
 from sweep.config.schema.data import AudioData
 from sweep.errors import SweepError
+from sweep.runner.internals.dispatch import unwatched
 from sweep.workloads.batch import Batch
 from sweep.workloads.data.manifest import Clip, list_clips
 from sweep.workloads.data.simulated import sample_count
@@ -17,8 +18,9 @@ from sweep.workloads.sources.packages import import_torchaudio
 def audio(data: AudioData, seq_len: float, batch_size: int, generator: Generator) -> Batch:
     clips = list_clips(data.path, data.root)
     full = sample_count(seq_len, data.sample_rate)
-    order = torch.randperm(len(clips), generator=generator)[:batch_size].tolist()
-    values, lengths = torch.zeros(batch_size, full), torch.empty(batch_size)
+    with unwatched():
+        order = torch.randperm(len(clips), generator=generator)[:batch_size].tolist()
+    values, lengths = torch.zeros(batch_size, full), []
     for item in range(batch_size):
         turn, index = divmod(item, len(clips))
         signal = torch.frombuffer(
@@ -26,8 +28,8 @@ def audio(data: AudioData, seq_len: float, batch_size: int, generator: Generator
         )
         # With fewer clips than items, a clip comes round again rotated, so that items differ.
         values[item, : len(signal)] = signal.roll(turn * max(1, len(signal) // batch_size))
-        lengths[item] = len(signal) / full
-    return Batch((values,), lengths=lengths)
+        lengths.append(len(signal) / full)
+    return Batch((values,), lengths=torch.tensor(lengths))
 
 
 @cache
@@ -50,6 +52,7 @@ def _decode(clip: Clip, sample_rate: int, most: int) -> bytearray:
         ) from None
     if not len(frames):
         raise SweepError(f"{clip.path} has no samples to read. Remove it from data.path.")
-    mono: Tensor = torch.from_numpy(frames).mean(dim=1)
-    resampled = import_torchaudio().functional.resample(mono, rate, sample_rate)
-    return bytearray(resampled[:most].numpy().tobytes())
+    with unwatched():
+        mono: Tensor = torch.from_numpy(frames).mean(dim=1)
+        resampled = import_torchaudio().functional.resample(mono, rate, sample_rate)
+        return bytearray(resampled[:most].numpy().tobytes())

@@ -44,18 +44,22 @@ class _Row(NamedTuple):
     in_seconds: bool = False
 
 
+_Listed = _Row | bytes
+"""While a JSON document is read, a whole file is just its path, which takes half the memory."""
+
+
 class Clips:
     """In order of path, so that a seed picks the same clips however the rows are ordered."""
 
     def __init__(self, rows: Iterator[_Row], base: Path) -> None:
-        self._rows = sorted(rows)
+        self._rows = sorted(map(tuple, rows))  # Plain tuples, which the collector soon ignores.
         self._base = base
 
     def __len__(self) -> int:
         return len(self._rows)
 
     def __getitem__(self, index: int) -> Clip:
-        row, base = self._rows[index], self._base
+        row, base = _Row._make(self._rows[index]), self._base
         path = Path(_ROOT.sub(lambda _: str(base.resolve()), row.path.replace("\0", "/")))
         path = path.expanduser()
         # SpeechBrain reads a relative path from the working directory.
@@ -100,7 +104,8 @@ def _json_entries(text: str, source: Path) -> Iterator[tuple[str, Any]]:
 
     def shrunk(entry: dict[str, Any]) -> Any:
         with contextlib.suppress(ValueError):  # It is read again where its place is known.
-            return _row(entry)
+            row = _row(entry)
+            return row if row.start or row.stop else row.path.encode(errors="surrogatepass")
         return entry
 
     decoder, line, start, end = json.JSONDecoder(object_hook=shrunk), 1, 0, 0
@@ -108,15 +113,23 @@ def _json_entries(text: str, source: Path) -> Iterator[tuple[str, Any]]:
         line, start = line + text.count("\n", start, found.start()), found.start()
         try:
             document, end = decoder.raw_decode(text, start)
+        except RecursionError:
+            raise SweepError(
+                f"{source}, line {line}: it nests too deeply to be a manifest."
+            ) from None
         except json.JSONDecodeError as error:
             raise SweepError(
                 f"{source}, line {error.lineno}: {error.msg}. Correct the JSON there."
             ) from None
+        if not _NOT_SPACE.search(text, end):
+            text = ""  # which frees it before the rows are made
         if isinstance(document, list):
             document = dict(enumerate(document))
         values = document.values() if isinstance(document, dict) else [document]
-        if isinstance(document, dict) and all(isinstance(each, dict | _Row) for each in values):
-            yield from ((f"entry {key}", entry) for key, entry in document.items())
+        if isinstance(document, dict) and all(isinstance(each, dict | _Listed) for each in values):
+            for key, entry in document.items():
+                document[key] = None  # so that it is freed once its row is made
+                yield f"entry {key}", entry
         else:
             yield f"line {line}", document
 
@@ -133,10 +146,12 @@ def _row(entry: Any) -> _Row:
     """Or ValueError, with a message for the user."""
     if isinstance(entry, _Row):
         return entry
+    if isinstance(entry, bytes):
+        return _Row(entry.decode(errors="surrogatepass"))
     named = entry.items() if isinstance(entry, dict) else ()
     cells = {key.strip().lower(): value for key, value in named if isinstance(key, str)}
     value = next((cells[column] for column in _PATH_COLUMNS if cells.get(column)), None)
-    if isinstance(value, dict | _Row):
+    if isinstance(value, dict | _Listed):
         return _row(value)
     if not isinstance(value, str):
         raise ValueError("there is no audio path. Give one under 'wav'.")

@@ -3,8 +3,9 @@
 import importlib
 
 from sweep.config.schema.model import ModelConfig
-from sweep.errors import SweepError, one_line
+from sweep.errors import SweepError
 from sweep.runner.memory.oom import is_out_of_memory
+from sweep.workloads.diagnosis import failed_build
 from sweep.workloads.model import LoadedModel
 
 
@@ -15,7 +16,4 @@ def load_model(config: ModelConfig) -> LoadedModel:
         if isinstance(error, SweepError) or is_out_of_memory(error):
             raise
         key, given = f"model.{config.arguments_key}", config.plain()[config.arguments_key]
-        raise SweepError(
-            f"Cannot build {config.label}: {one_line(error)}. "
-            f"Check {key}{f', now {given}' if given else ''}."
-        ) from error
+        raise failed_build(error, config.label, key, given) from error

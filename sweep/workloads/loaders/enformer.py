@@ -15,6 +15,7 @@ from sweep.workloads.model import LoadedModel
 
 class EnformerTraining(LoadedModel):
     accepts = ("dna",)
+    is_built_in = True
     loss_name = "Poisson negative log-likelihood"
 
     def __init__(self, enformer: Enformer, label: str) -> None:

@@ -4,11 +4,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from sweep.config.schema.model import HfModel
 from sweep.errors import SweepError, one_line, suggest
+from sweep.runner.internals.dispatch import unwatched
+from sweep.runner.tensors import type_name
 from sweep.workloads.batch import Batch
+from sweep.workloads.loaders.hf_config import changed
 from sweep.workloads.model import DEFAULT_SAMPLE_RATE, LoadedModel
 from sweep.workloads.sources.packages import require
 from sweep.workloads.sources.user_code import read_definition
@@ -17,6 +20,7 @@ transformers = require("transformers", "hf", "model=hf")
 require("transformers.modeling_utils", "hf", "model=hf")
 
 _TOKENS_PER_FRAME = 0.25  # of a simulated transcript: about 12 letters a second
+_NOT_OF_THE_CONFIG = ("attn_implementation", "experts_implementation", "dtype", "torch_dtype")
 
 
 class HubModel(LoadedModel):
@@ -24,6 +28,7 @@ class HubModel(LoadedModel):
         super().__init__(module)
         self.name = name
         self.config = module.config
+        self._dtype = module.dtype
 
     def loss(self, batch: Batch) -> Tensor:
         if batch.labels is None:
@@ -47,7 +52,9 @@ class TextModel(HubModel):
     def __init__(self, module: Any, name: str) -> None:
         super().__init__(module, name)
         self.vocab_size = module.get_input_embeddings().num_embeddings
-        self._limit = getattr(self.config, "max_position_embeddings", None)
+        self._limit = max(
+            0, getattr(self.config, "max_position_embeddings", 0) or 0
+        )  # XLNet's is -1.
         if self._limit:
             # RoBERTa and its kin number positions from just past the padding index.
             self._limit -= 1 + max(
@@ -83,7 +90,12 @@ class WaveformModel(HubModel):
 
     def __init__(self, module: Any, name: str, extractor: Any) -> None:
         super().__init__(module, name)
-        self.sample_rate = extractor.sampling_rate if extractor else DEFAULT_SAMPLE_RATE
+        self.sample_rate = getattr(self.config, "sampling_rate", None) or (
+            extractor.sampling_rate if extractor else DEFAULT_SAMPLE_RATE
+        )
+        # Codecs take batch x channels x samples.
+        is_codec = any(hasattr(self.config, key) for key in ("codebook_size", "audio_channels"))
+        self._channels = getattr(self.config, "audio_channels", 1) if is_codec else 0
         self._is_ctc = type(module).__name__.endswith("ForCTC")
         if self._is_ctc:
             self.loss_name = "the model's own CTC loss, on random transcripts"
@@ -109,7 +121,10 @@ class WaveformModel(HubModel):
             frames = self._frames(wavs.shape[1] * float(raw.lengths.min())) or 1
             size = (len(wavs), max(1, int(frames * _TOKENS_PER_FRAME)))
             labels = torch.randint(1, self.config.vocab_size, size, generator=generator)
-        return Batch((), {"input_values": wavs, **self._mask(raw)}, labels=labels).to(wavs.device)
+        wavs, mask = wavs.to(self._dtype), self._mask(raw)
+        if self._channels:
+            wavs, mask = wavs[:, None].repeat(1, self._channels, 1), {}
+        return Batch((), {"input_values": wavs, **mask}, labels=labels).to(wavs.device)
 
 
 class FeatureModel(HubModel):
@@ -139,10 +154,14 @@ class FeatureModel(HubModel):
             )
 
     def _extract(self, items: list[Tensor]) -> Batch:
-        arrays = [item.cpu().numpy() for item in items]
-        features = self._extractor(arrays, sampling_rate=self.sample_rate, return_tensors="pt")
-        # Cloned so that the allocator, not NumPy, holds them.
-        return Batch((), dict(features)).map(torch.clone)
+        with unwatched():  # A prediction's items have no values, and silence has their shape.
+            real = (item if type(item) is Tensor else torch.zeros(len(item)) for item in items)
+            arrays = [item.cpu().numpy() for item in real]
+            features = self._extractor(arrays, sampling_rate=self.sample_rate, return_tensors="pt")
+        # Copied so that the allocator, not NumPy, holds them.
+        return Batch((), dict(features)).map(
+            lambda t: t.to(self._dtype if t.is_floating_point() else t.dtype, copy=True)
+        )
 
     def preprocess(self, raw: Batch, generator: torch.Generator) -> Batch:
         return self._extract(list(raw.args[0])).to(raw.args[0].device)
@@ -150,11 +169,12 @@ class FeatureModel(HubModel):
 
 def load(config: HfModel) -> LoadedModel:
     transformers.logging.set_verbosity_error()
-    whole = _build(config)
+    whole, stand_ins = _build(config)
     two_parts = getattr(whole.config, "is_encoder_decoder", False)
     module = whole.get_encoder() if two_parts else whole
     takes = whole.main_input_name
-    extractor = None if takes == "input_ids" else _extractor(config.name, whole.config)
+    with unwatched():  # It works on real arrays, with constants that it makes on import.
+        extractor = None if takes == "input_ids" else _extractor(config.name, whole.config)
     model: LoadedModel
     if takes == "input_ids":
         model = TextModel(module, config.name)
@@ -167,13 +187,15 @@ def load(config: HfModel) -> LoadedModel:
             f"{config.name} takes {takes}, which model=hf cannot make for it. Use model=torch "
             "with a function that builds it, and data=tensors."
         )
+    model.stand_ins += stand_ins
     if two_parts:
         model.facts["left_out"] = ["the decoder"]
     model.facts["weights"] = "pretrained" if config.pretrained else "random"
     return model
 
 
-def _build(config: HfModel) -> Any:
+def _build(config: HfModel) -> tuple[Any, list[str]]:
+    """The model, and how it differs from what its config says."""
     if (local := Path(config.name) / "config.json").is_file():
         read_definition(local, "config")  # so that a resumed sweep sees a change in it
     try:
@@ -183,28 +205,42 @@ def _build(config: HfModel) -> Any:
             f"Cannot get the config of {config.name}: {one_line(error).split('. ')[0]}. Give a hub "
             "name with its owner, such as openai/whisper-tiny, or a folder with a config.json."
         ) from None
-    # A cache of keys and values serves generation, which is not what is measured.
-    if hasattr(settings, "use_cache"):
+    args = dict(config.args)
+    options = {key: args.pop(key) for key in _NOT_OF_THE_CONFIG if key in args}
+    dtype = _dtype(options.pop("dtype", options.pop("torch_dtype", None)))
+    checkpoints = args.pop("gradient_checkpointing", None)
+    settings = changed(settings, args, "model.args")
+    stand_ins = []
+    # It serves generation, which is not what is measured.
+    if getattr(settings, "use_cache", False) and "use_cache" not in args:
         settings.use_cache = False
-    for key, value in config.args.items():
-        if not hasattr(settings, key):
-            raise SweepError(
-                f"model.args.{key}: the config of {config.name} has no such key. "
-                + suggest(key, settings.to_dict())
-            )
-        setattr(settings, key, value)
+        if not settings.is_encoder_decoder:
+            stand_ins.append("the cache of keys and values is off")
+    if vars(settings).pop("gradient_checkpointing", False) and checkpoints is None:
+        stand_ins.append("gradient checkpointing, which its config.json asks for, is off")
     kind = getattr(transformers, (settings.architectures or ["AutoModel"])[0], None)
     kind = kind or transformers.AutoModel
     if config.pretrained:
-        module: nn.Module = kind.from_pretrained(config.name, config=settings, weights_only=True)
-    else:
-        module = (
-            kind._from_config(settings)
-            if hasattr(kind, "_from_config")
-            else kind.from_config(settings)
+        module = kind.from_pretrained(
+            config.name, config=settings, weights_only=True, dtype=dtype, **options
         )
+    else:
+        build = kind._from_config if hasattr(kind, "_from_config") else kind.from_config
+        module = build(settings, dtype=dtype, **options)
+    if checkpoints:
+        module.gradient_checkpointing_enable()
     # Whatever the checkpoint was saved in: `hardware.precision` is autocast over fp32 weights.
-    return module.float()
+    return module.float() if dtype == torch.float32 else module, stand_ins
+
+
+def _dtype(name: object) -> torch.dtype:
+    kinds = (torch.float32, torch.float16, torch.bfloat16)
+    known = {word: kind for kind in kinds for word in (type_name(kind), str(kind)[6:])}
+    if (word := str(name or "fp32").lower().removeprefix("torch.")) not in known:
+        raise SweepError(
+            f"model.args.dtype={name} is not a type of weights. {suggest(word, known)}"
+        )
+    return known[word]
 
 
 def _extractor(name: str, settings: Any) -> Any:

@@ -48,6 +48,7 @@ class Layer:
 
 class LayerBenchmark(LoadedModel):
     loss_name = "cross-entropy on random labels"
+    is_built_in = True
 
     def __init__(self, layer: Layer) -> None:
         super().__init__(layer.module)

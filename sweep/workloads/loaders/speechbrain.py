@@ -27,6 +27,14 @@ def load(config: RecipeModel) -> LoadedModel:
     if rate := built.objects.get("sample_rate"):
         model.sample_rate = int(rate)
     model.facts |= {"pipeline": pipeline.name, "recipe_text": built.text}
+    model.takes_one_tensor = True
+    model.is_built_in = all(
+        name.startswith("builtin:") for name in (config.recipe, config.overlay) if name
+    )
+    if precision := recipe.precision():
+        model.facts["recipe_precision"] = precision
+    if any("opt" in key.lower() for key in recipe.functions()):
+        model.facts["recipe_has_optimizer"] = True
     if built.unbuilt_modules:
         model.facts["left_out"] = built.unbuilt_modules + model.facts.get("left_out", [])
     model.notes += [

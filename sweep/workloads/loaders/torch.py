@@ -53,7 +53,10 @@ def load(config: TorchModel) -> LoadedModel:
         )
     if config.checkpoint:
         _load_weights(module, Path(config.checkpoint).expanduser())
-    return TorchModule(module, config.lengths_arg)
+    model = TorchModule(module, config.lengths_arg)
+    if config.checkpoint:
+        model.facts["weights"] = "from a checkpoint"
+    return model
 
 
 def _instantiate(value: Any) -> Any:

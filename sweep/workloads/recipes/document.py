@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +10,25 @@ import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from sweep.errors import SweepError
+from sweep.user_files.yaml_limits import check_yaml
 from sweep.workloads.sources.user_code import read_definition
 
 KeyPath = tuple[str, ...]
 
 PLAIN_MAPPING = "tag:yaml.org,2002:map"
+_MOST_INCLUDES = 100
 _REFERENCE = re.compile(r"<([^>]*)>")
 
 
-def read(file: Path, at: KeyPath = (), parents: tuple[Path, ...] = ()) -> MappingNode:
-    """The file, with each `!include:` replaced by what it includes. `at` is where it will sit."""
+def read(file: Path) -> MappingNode:
+    """The file, with each `!include:` replaced by what it includes."""
+    return _read(file, (), (), count(1))
+
+
+def _read(file: Path, at: KeyPath, parents: tuple[Path, ...], files: Iterator[int]) -> MappingNode:
+    """`at` is where it will sit."""
+    if next(files) > _MOST_INCLUDES:
+        raise SweepError(f"{parents[0]} includes over {_MOST_INCLUDES} files. Include fewer.")
     if file.resolve() in parents:
         raise SweepError(f"{file} includes itself. Remove that !include.")
     root = _compose(read_definition(file, "recipe"), str(file))
@@ -28,7 +38,7 @@ def read(file: Path, at: KeyPath = (), parents: tuple[Path, ...] = ()) -> Mappin
         prefix = at[0] + "".join(f"[{key}]" for key in at[1:])
         for node in filter(is_reference, walk(root)):
             node.value = re.sub(r"<([^>\[.]*)", lambda m: f"<{prefix}[{m[1]}]", node.value)
-    _expand_includes(root, file, at, (*parents, file.resolve()))
+    _expand_includes(root, file, at, (*parents, file.resolve()), files)
     return root
 
 
@@ -78,6 +88,7 @@ def where(node: Node) -> str:
 
 
 def _compose(text: str, name: str) -> Node | None:
+    check_yaml(text, name)
     try:
         loader = yaml.SafeLoader(text)
         loader.name = name
@@ -94,16 +105,18 @@ def _compose(text: str, name: str) -> Node | None:
         raise SweepError(f"{name} is not a text file. Give a HyperPyYAML recipe.") from None
 
 
-def _expand_includes(mapping: Node, file: Path, at: KeyPath, parents: tuple[Path, ...]) -> None:
+def _expand_includes(
+    mapping: Node, file: Path, at: KeyPath, parents: tuple[Path, ...], files: Iterator[int]
+) -> None:
     for key, node in children(mapping).items():
         if node.tag.startswith("!include:"):
             name = node.tag.removeprefix("!include:")
-            included = read(file.parent / name, (*at, key), parents)
+            included = _read(file.parent / name, (*at, key), parents, files)
             for inner, value in children(node).items():
                 _merge(included, inner, value)
             put(mapping, key, included)
         else:
-            _expand_includes(node, file, (*at, key), parents)
+            _expand_includes(node, file, (*at, key), parents, files)
 
 
 def _merge(mapping: Node, key: str, value: Node) -> None:

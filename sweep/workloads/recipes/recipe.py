@@ -1,16 +1,19 @@
 """Builds the objects of a recipe that are asked for, and none of the others."""
 
 import inspect
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import yaml
 from hyperpyyaml import load_hyperpyyaml
-from yaml import MappingNode, Node
+from yaml import MappingNode, Node, ScalarNode
 
 from sweep.config.paths import CONF_DIR
 from sweep.errors import SweepError, suggest
+from sweep.results.redact import remember, secrets_in
+from sweep.user_files.yaml_limits import check_references
 from sweep.workloads.recipes import document
 from sweep.workloads.recipes.document import PLAIN_MAPPING, KeyPath, children
 from sweep.workloads.sources.user_code import importable, locate
@@ -35,6 +38,7 @@ class Recipe:
             document.put(self._root, key, node, at_end=True)
         self._overridden: dict[str, Node] = {}
         self._override(self._root, overrides, "")
+        remember(self._secrets())
 
     def module_names(self) -> list[str]:
         return list(children(children(self._root).get("modules")))
@@ -57,11 +61,27 @@ class Recipe:
         node = self._definition(name)
         return node.tag.rpartition(".")[2] if node and node.tag.startswith("!new:") else ""
 
+    def functions(self) -> list[str]:
+        """The keys at the top that name a class or a function without calling it."""
+        return [key for key, node in children(self._root).items() if node.tag.startswith("!name:")]
+
+    def precision(self) -> str | None:
+        """The one that it trains in, if it says."""
+
+        def value(key: str) -> str:
+            node = self._definition(key)
+            return node.value.lower() if isinstance(node, ScalarNode) else ""
+
+        if value("auto_mix_prec") == "true":  # as recipes said it before SpeechBrain 1.0
+            return "bf16" if value("bfloat16_mix_prec") == "true" else "fp16"
+        return value("precision") or None
+
     def build(self, names: list[str]) -> Built:
         """Those of `names` that the recipe has."""
         paths = {name: path for name in names if (path := self.find(name))}
         kept = self._closure(list(paths.values()))
-        pruned = _prune(self._root, (), kept)
+        pruned: Node = _prune(self._root, (), kept)
+        check_references(pruned, self._parts, self.name)
         nodes = list(document.walk(pruned))
         text = yaml.serialize(pruned, width=10_000, allow_unicode=True)
         with importable(_folders(nodes)):
@@ -79,6 +99,20 @@ class Recipe:
                 n for n in self.module_names() if id(self._definition(n)) not in alive
             ],
         )
+
+    def _parts(self, node: Node) -> tuple[str, list[Node]]:
+        if isinstance(node, ScalarNode):
+            targets = (self._descend(path)[1] for path in document.references(node))
+            return node.value, [target for target in targets if target]
+        return "", list(children(node).values()) or [n for n in node.value if isinstance(n, Node)]
+
+    def _secrets(self) -> Iterator[str]:
+        """The values of its secret keys, also where those refer to keys of harmless names."""
+        for key, node in (pair for n in document.walk(self._root) for pair in children(n).items()):
+            targets = self._parts(node)[1] if document.is_reference(node) else [node]
+            for target in targets:
+                if isinstance(target, ScalarNode) and target.tag.endswith(":str"):
+                    yield from secrets_in(target.value, key)
 
     def _override(self, mapping: Node, overrides: dict[str, Any], prefix: str) -> None:
         for key, value in overrides.items():

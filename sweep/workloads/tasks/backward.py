@@ -94,6 +94,7 @@ class BackwardTask(ForwardTask):
         return loss.detach()
 
     def settle(self, output: Any) -> Outcome:
+        self._wrap.check_gradients()
         outcome = super().settle(output)
         if not all(loss.isfinite() for loss in output):
             outcome.incidents.append("non_finite_loss")

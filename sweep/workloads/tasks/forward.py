@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from sweep.runner.tensors import tensors_in
+from sweep.runner.memory.survey import survey
 from sweep.runner.workload import Mark, Outcome, Workload
 from sweep.workloads.batch import Batch
 from sweep.workloads.tasks.setup import Setup
@@ -63,14 +63,20 @@ class ForwardTask(Workload):
     def holdings(self, batch: Batch | None) -> dict[str, list[Tensor]]:
         modules = (self.model.module, self.model.untimed)
         return {
-            "parameters": [p for module in modules for p in module.parameters()],
+            "parameters": [*self.model.parameters(), *(p for m in modules for p in m.parameters())],
             "buffers": [b for module in modules for b in module.buffers()],
-            "inputs": list(tensors_in(batch.args, batch.kwargs, batch.lengths)) if batch else [],
-            "labels": list(tensors_in(batch.labels)) if batch else [],
+            "inputs": self.inputs(batch) if batch else [],
+            "labels": survey(batch.labels, follow_code=False).tensors if batch else [],
         }
 
     def attached(self) -> list[Tensor]:
-        return list(tensors_in(self.model.module, self.model.untimed))
+        return survey(self.model.module, self.model.untimed, self.model.criterion).tensors
+
+    def opaque(self) -> list[str]:
+        return list(dict.fromkeys(survey(self.model.module).opaque))
+
+    def inputs(self, batch: Batch) -> list[Tensor]:
+        return survey(batch.args, batch.kwargs, batch.lengths, follow_code=False).tensors
 
     def figures(self) -> dict[str, Any]:
         return {"compile_s": self._compiled.seconds()} if self._compiled else {}

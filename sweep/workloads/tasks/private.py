@@ -49,6 +49,14 @@ class Private(Wrap):
                 f"Opacus cannot give per-sample gradients this way: {one_line(error)}"
             ) from None
 
+    def check_gradients(self) -> None:
+        had = [p for p in self.parameters if p.grad is not None]
+        if lacking := sum(getattr(p, "grad_sample", None) is None for p in had):
+            raise UnsupportedError(
+                f"Opacus gave no per-sample gradients for {lacking} of {len(had)} weights, "
+                "as happens when a checkpoint runs a layer twice. Leave out one or the other."
+            )
+
     def holdings(self) -> dict[str, list[Tensor]]:
         def kept(name: str) -> list[Tensor]:
             return list(tensors_in([getattr(p, name, None) for p in self.parameters]))

@@ -19,7 +19,10 @@ class Wrap:
 
     def __init__(self, setup: Setup) -> None:
         self.model = setup.model
-        self.parameters: list[Any] = list(setup.model.module.parameters())
+        self.parameters: list[Any] = [
+            *self.model.module.parameters(),
+            *self.model.weights.unregistered,
+        ]
 
     def optimizer(self, plain: Optimizer) -> Optimizer:
         return plain
@@ -37,6 +40,9 @@ class Wrap:
 
     def raise_if_to_blame(self, error: Exception) -> None:
         """A step has failed. If the wrap is the cause, raise an error that says so."""
+
+    def check_gradients(self) -> None:
+        """After a step. Raise an error if they are not all that they should be."""
 
     def is_warm(self, updates: int) -> bool:
         return True

@@ -140,3 +140,15 @@ def test_rounds_are_interleaved_and_resumed():
         assert (result.time_s.n, result.time_rounds_s.n) == (6, 3)
         assert result.time_rounds_s.samples[2] == pytest.approx(sum(result.time_s.samples[4:]) / 2)
     assert [status for _, status in mlflow_runs()] == ["FINISHED"] * 6
+
+
+@pytest.mark.slow
+def test_a_check_that_fails_supersedes_nothing():
+    crash = "import os\nif os.path.exists('crash'): os._exit(3)\n"
+    Path("size.py").write_text(crash + "MIBS = 1\n")
+    line = [*LINE, "seq_len=1", "tracking=none", "resume=true"]
+    before = sweep.run(line)
+    Path("crash").touch()
+    with pytest.raises(sweep.SweepError, match="They are untouched"):
+        sweep.run(line)
+    assert sweep.load("outputs") == before

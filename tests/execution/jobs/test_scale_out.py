@@ -16,6 +16,7 @@ from helpers import MIB, QUICK, cli, free_port, mlflow_runs, still_alive, wait_f
 import sweep
 from sweep.config.engines import call_sweeper
 from sweep.config.grid import build_grid
+from sweep.execution.jobs import remote
 from sweep.execution.jobs.leases import lease_cards, lease_cores
 from sweep.machine import host
 
@@ -256,3 +257,37 @@ def test_nccl():
         pytest.skip("one GPU")
     (result,) = sweep.run([*DDP, "hardware=cuda", "hardware.devices=2", "tracking=none"])
     assert (result.environment["backend"], len(result.rank_peak_memory_bytes)) == ("nccl", 2)
+
+
+def test_a_lease_that_waits_holds_no_card():
+    def try_the_other():
+        with lease_cards({0: "GPU-b"}, 1, waits):
+            raise Waits("it was free")
+
+    both = lease_cards({0: "GPU-b", 1: "GPU-a"}, 2, try_the_other)
+    with lease_cards({0: "GPU-a"}, 1, waits), pytest.raises(Waits, match="was free"), both:
+        pass
+
+
+def test_one_time_out_of_squeue_is_not_the_end_of_the_jobs(monkeypatch):
+    answers = iter([(1, b"", b"Socket timed out"), (0, b"7 RUNNING", b""), (0, b"", b"")])
+    monkeypatch.setattr(remote.shutil, "which", str)
+    monkeypatch.setattr(remote.time, "sleep", str)
+    monkeypatch.setattr(
+        subprocess, "run", lambda line, **_: subprocess.CompletedProcess(line, *next(answers))
+    )
+    remote._wait_for({"7"})
+    assert list(answers) == []
+
+
+@pytest.mark.slow
+@pytest.mark.extra
+def test_a_launched_job_that_dies_is_not_called_interrupted():
+    pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
+    Path("net.py").write_text(
+        "import psutil, torch\n"
+        "class Net(torch.nn.Module):\n"
+        "    def forward(self, x): psutil.Process().parents()[1].kill()\n"
+    )
+    with pytest.raises(sweep.SweepError, match="crashed or were killed"):
+        sweep.run([*LINE, "tracking=none", *LAUNCHERS["joblib"]])

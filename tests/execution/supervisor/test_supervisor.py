@@ -1,6 +1,7 @@
 """Real sweeps through `sweep.run`, with models that misbehave."""
 
 import contextlib
+import itertools
 import os
 import signal
 import subprocess
@@ -16,6 +17,7 @@ from faulty import LINE, NET, run
 from helpers import MIB, cli, mlflow_runs, still_alive, wait_for
 
 import sweep
+from sweep.execution.jobs import job
 from sweep.execution.supervisor import supervisor, watchdog
 
 pytestmark = pytest.mark.slow
@@ -198,3 +200,28 @@ def test_a_full_disk_loses_no_finished_point(monkeypatch):
     (first,) = sweep.load("outputs")
     resumed = run("seq_len=1,3,4", "resume=true")
     assert resumed[0] == first and [result.status for result in resumed] == ["ok"] * 3
+
+
+def test_a_fork_server_that_is_stopped_holds_nothing_up():
+    assert [result.status for result in run("seq_len=2,3", "model.args.fault=stop")] == ["ok"] * 2
+
+
+def test_the_log_keeps_its_start_and_its_end_and_no_more():
+    log = next(run("seq_len=2", "model.args.fault=chatter").path.rglob("worker.log")).read_text()
+    assert len(log) < 1.1 * MIB and "\n0 xxx" in log and log.endswith(f"199999 {'x' * 99}\n")
+
+
+def test_a_machine_that_others_have_filled_gives_no_oom(monkeypatch):
+    monkeypatch.setattr(watchdog, "headroom", lambda: -MIB)
+    results = run("seq_len=2,3", "model.args.fault=hang")
+    assert results[0].cause == "other_processes" and results[1].cause != "after_oom"
+
+
+def test_an_oom_of_the_machine_is_tried_again_once_there_is_more_room(monkeypatch):
+    monkeypatch.setattr(supervisor, "oom_kills", itertools.count().__next__)
+    monkeypatch.setattr(supervisor, "headroom", lambda: 1000 * MIB)
+    line = ["seq_len=2", "model.args.fault=kill", "resume=true"]
+    first = run(*line)
+    for room, is_kept in ((1000, True), (2000, False)):
+        monkeypatch.setattr(job, "headroom", lambda room=room: room * MIB)
+        assert (run(*line) == first) == is_kept

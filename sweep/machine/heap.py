@@ -1,0 +1,72 @@
+"""This process's own memory, as glibc and Linux see it."""
+
+import ctypes
+import re
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from sweep.machine.host import read
+
+_FIELDS = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
+# The mappings that are of no file.
+_ANONYMOUS = re.compile(
+    r" 00:00 0 +(?:\[heap\])?\n.*?^Referenced: +(\d+).*?^AnonHugePages: +(\d+)", re.S | re.M
+)
+
+
+class _Mallinfo(ctypes.Structure):
+    _fields_ = tuple((name, ctypes.c_size_t) for name in _FIELDS.split())
+
+
+@dataclass(frozen=True)
+class Heap:
+    in_use: int
+    """What malloc has handed out, to anyone and on any thread."""
+    free: int
+    """What it holds for later."""
+    resident: int
+    """The pages in memory that are of no file, malloc's or not."""
+
+
+def can_be_read() -> bool:
+    """It takes glibc 2.33 or later."""
+    return _libc() is not None
+
+
+def heap() -> Heap:
+    info = _libc().mallinfo2()
+    sizes = re.findall(r"^Rss(?:Anon|Shmem):\s+(\d+)", read(Path("/proc/self/status")), re.M)
+    return Heap(info.uordblks + info.hblkhd, info.fordblks, 1024 * sum(map(int, sizes)))
+
+
+def forget_touches() -> bool:
+    """Whether `touched_bytes` will count from now on."""
+    with suppress(OSError):
+        Path("/proc/self/clear_refs").write_text("2")
+        return True
+    return False
+
+
+def trim() -> None:
+    """Give malloc's free pages back, so that they count for nothing. Taking them again is slow."""
+    _libc().malloc_trim(0)
+
+
+def touched_bytes() -> int:
+    """The resident memory that has been read or written since."""
+    # Where any page may be a huge one, a single byte that is read would count as 2 MiB.
+    coarse = "[always]" in read(Path("/sys/kernel/mm/transparent_hugepage/enabled"))
+    found = _ANONYMOUS.findall(read(Path("/proc/self/smaps")))
+    return 1024 * sum(max(0, int(used) - (int(huge) if coarse else 0)) for used, huge in found)
+
+
+@cache
+def _libc() -> Any:
+    if sys.platform != "linux" or not hasattr(libc := ctypes.CDLL(None), "mallinfo2"):
+        return None
+    libc.mallinfo2.restype = _Mallinfo
+    return libc

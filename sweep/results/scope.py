@@ -1,0 +1,51 @@
+"""What a figure is a figure of. Every view that shows the figure shows this."""
+
+from dataclasses import dataclass, field, fields
+
+
+@dataclass(frozen=True)
+class Scope:
+    timed: list[str] = field(default_factory=list)
+    untimed: list[str] = field(default_factory=list)
+    """Stages that ran before each step, off the clock."""
+    left_out: list[str] = field(default_factory=list)
+    """Parts of the user's model that did not run at all."""
+    precision: str | None = None
+    weights: str | None = None
+    loss: str | None = None
+    optimizer: str | None = None
+    stand_ins: list[str] = field(default_factory=list)
+    """A clause for each way in which the step is not the model's own."""
+
+    def caveats(self) -> str:
+        """What was left out or stood in for. Empty if nothing was."""
+        return _sentences(
+            {"Left out": ", ".join(self.left_out), "Changed": "; ".join(self.stand_ins)}
+        )
+
+    def __str__(self) -> str:
+        stages = {"Timed": ", ".join(self.timed), "Untimed": ", ".join(self.untimed)}
+        rest = {
+            "Precision": self.precision,
+            "Weights": self.weights,
+            "Loss": self.loss,
+            "Optimiser": self.optimizer,
+        }
+        return " ".join(filter(None, [_sentences(stages | rest), self.caveats()]))
+
+    def columns(self) -> dict[str, str | None]:
+        """For CSV files and MLflow."""
+        values = ((each.name, getattr(self, each.name)) for each in fields(self))
+        return {
+            f"scope.{name}": ("; ".join(value) if isinstance(value, list) else value) or None
+            for name, value in values
+        }
+
+
+def precision_words(name: str) -> str:
+    """For a value of `hardware.precision`."""
+    return name if name == "fp32" else f"{name} autocast"
+
+
+def _sentences(titled: dict[str, str] | dict[str, str | None]) -> str:
+    return " ".join(f"{title}: {text}." for title, text in titled.items() if text)
