@@ -15,8 +15,7 @@ _MIB = 2**20
 # A gap is much if it is over this share of the peak, and over what Python and the libraries of any
 # model take: so many MiB, and so many more for each thread.
 _SHARE = 0.10
-_USUAL_GROWTH = (4, 1)
-_USUAL_TOUCHED = (12, 4)
+_USUAL = ((4, 1), (12, 4))  # of growth, and of what is touched
 # For the trace's own records, and the headers of tensors and of autograd's nodes.
 _BYTES_FOR_A_BLOCK = 2048
 _QUICK_TO_REFILL = 64 * _MIB
@@ -28,7 +27,7 @@ class Audit:
         self._grown = self._touched = 0
         self._in_passing = self._lasting = 0
         """What the meter missed of memory that the step took, and of what was there before it."""
-        self._is_corrected = False
+        self._own_touches: int | None = None
 
     @contextmanager
     def watching(self, held_at_start: int, opaque: Callable[[], list[str]]) -> Iterator[None]:
@@ -80,22 +79,22 @@ class Audit:
 
     def findings(self, peak: float, opaque: list[str]) -> dict[str, Any]:
         """Fields of the result. `opaque` names the native objects that the model holds."""
-        if self._much(peak, opaque) and self._touched and not self._is_corrected:
+        if self._much(peak, opaque) and self._touched and self._own_touches is None:
+            # Asking malloc touches each free block, and an old process has many.
             heap.forget_touches()
-            heap.trim()  # Asking malloc touches each free block, and an old process has many.
-            self._lasting, self._is_corrected = self._lasting - heap.touched_bytes(), True
+            heap.heap()
+            heap.trim()
+            self._own_touches = heap.touched_bytes()
         if much := self._much(peak, opaque):
             return {"peak_is_lower_bound": True, "unseen_bytes": max(much)}
-        return {"peak_is_lower_bound": True} if runtimes(opaque) and not self._touched else {}
+        return {"peak_is_lower_bound": True} if runtimes(opaque) else {}
 
     def _much(self, peak: float, opaque: list[str]) -> list[int]:
-        gaps = [(self._in_passing, _USUAL_GROWTH), (self._lasting, _USUAL_TOUCHED)]
-        threads = torch.get_num_threads()
-        return [
-            gap
-            for gap, (fixed, each) in gaps
-            if gap > _SHARE * peak and (opaque or gap > (fixed + each * threads) * _MIB)
-        ]
+        threads, own = torch.get_num_threads(), self._own_touches or 0
+        growth, touched = ((fixed + each * threads) * _MIB for fixed, each in _USUAL)
+        # The free blocks change as the step runs, so `own` may be off by as much again.
+        gaps = [(self._in_passing, growth), (self._lasting - own, touched + own)]
+        return [gap for gap, usual in gaps if gap > _SHARE * peak and (opaque or gap > usual)]
 
 
 def runtimes(opaque: list[str]) -> list[str]:
