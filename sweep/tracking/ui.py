@@ -13,6 +13,8 @@ from contextlib import contextmanager
 from http.client import HTTPConnection
 from urllib.parse import quote, urlencode
 
+import psutil
+
 from sweep.errors import SweepError, one_line
 from sweep.results.redact import redact
 from sweep.tracking.mirror import ROLE_TAG
@@ -47,7 +49,20 @@ def curves_page(store: Store) -> str:
 @contextmanager
 def serving(store: Store, port: int | None) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
     """Yields the server's address, once it answers, and its process."""
-    port = _free_port(port)
+    first = _free_port((_USUAL_PORT, 0) if port is None else (port,))
+    with contextlib.ExitStack() as stack:
+        try:
+            running = stack.enter_context(_serving_on(store, first))
+        except SweepError:
+            if port is not None:
+                raise
+            # The server takes seconds to start, in which another may have taken the port.
+            running = stack.enter_context(_serving_on(store, _free_port((0,))))
+        yield running
+
+
+@contextmanager
+def _serving_on(store: Store, port: int) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
     # The URI goes in the environment, where other users' `ps` does not show its password.
     environment = {
         "MLFLOW_DISABLE_TELEMETRY": DEFAULT_ENVIRONMENT["MLFLOW_DISABLE_TELEMETRY"],
@@ -77,14 +92,14 @@ def serving(store: Store, port: int | None) -> Iterator[tuple[str, subprocess.Po
             process.wait()
 
 
-def _free_port(asked: int | None) -> int:
-    for port in (_USUAL_PORT, 0) if asked is None else (asked,):
+def _free_port(choices: tuple[int, ...]) -> int:
+    for port in choices:
         with (
             contextlib.suppress(OSError, OverflowError),
             socket.create_server((HOST, port)) as held,
         ):
             return held.getsockname()[1]
-    raise SweepError(f"Cannot listen on port {asked}. Choose another, or leave --port out.")
+    raise SweepError(f"Cannot listen on port {choices[0]}. Choose another, or leave --port out.")
 
 
 def _answers(process: subprocess.Popen[bytes], port: int) -> bool:
@@ -94,8 +109,21 @@ def _answers(process: subprocess.Popen[bytes], port: int) -> bool:
             contextlib.suppress(OSError),
             contextlib.closing(HTTPConnection(HOST, port, 5)) as http,
         ):
-            http.request("GET", "/health")
-            if http.getresponse().status == 200:
-                return True
+            if _holds(process, port):
+                http.request("GET", "/health")
+                if http.getresponse().status == 200:
+                    return True
         time.sleep(0.2)
+    return False
+
+
+def _holds(process: subprocess.Popen[bytes], port: int) -> bool:
+    """Another MLflow on that port would answer too, and show another store."""
+    with contextlib.suppress(psutil.Error):
+        top = psutil.Process(process.pid)
+        return any(
+            each.status == psutil.CONN_LISTEN and each.laddr.port == port
+            for member in (top, *top.children(recursive=True))
+            for each in member.net_connections()
+        )
     return False

@@ -16,6 +16,7 @@ from sweep.results.disk.files import write_result
 from sweep.results.disk.folder import PointFolder, SweepFolder
 from sweep.results.result import Place, Result
 from sweep.results.stats import Stats
+from sweep.tracking import ui
 from sweep.tracking.entities import step_scale
 from sweep.tracking.store import Store, quiet_mlflow
 from sweep.tracking.tracker import Tracker
@@ -164,3 +165,14 @@ def test_four_sweeps_that_start_together_share_a_new_store():
     assert len(sweep.load("outputs")) == 4
     statuses = sqlite3.connect("outputs/mlflow.db").execute("select status from runs").fetchall()
     assert statuses == [("FINISHED",)] * 8
+
+
+@pytest.mark.slow
+def test_a_server_that_takes_the_port_first_is_not_taken_for_ours(store, monkeypatch):
+    log(store, at(1))
+    with serving(store, port=None) as (theirs, _):
+        looks_free = iter([int(theirs.rpartition(":")[2]), free_port()])
+        monkeypatch.setattr(ui, "_free_port", lambda choices: next(looks_free))
+        with serving(store, port=None) as (ours, process):
+            assert ours != theirs
+            assert process.poll() is None
