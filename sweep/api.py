@@ -4,7 +4,7 @@ import inspect
 import os
 import warnings
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from sweep.errors import SweepError
 from sweep.results.collection import Results
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 def measure(
-    model: "nn.Module",
+    model: "nn.Module | Callable[..., Any]",
     inputs: Any,
     *,
     task: str = "forward",
@@ -36,9 +36,11 @@ def measure(
     labels: Any = None,
     optimizer: str | None = None,
     optimizer_args: dict[str, Any] | None = None,
+    step: str | Callable[..., Any] | None = None,
 ) -> Result:
-    """Measure a module in this process, on the device that it is on.
+    """Measure a module, a bound method or a function in this process, on the device that it is on.
 
+    `step` names a method from the batch to the loss, or is a function of the model and the batch.
     `inputs` is one argument, a tuple of positional arguments, or a dict of keyword arguments.
     Under "backward" and "train", `loss(output, labels)` is the loss, or else a generic one.
     The module is left with its weights, buffers, mode and gradients as they were.
@@ -58,10 +60,13 @@ def measure(
         labels=labels,
         optimizer=optimizer,
         optimizer_args=optimizer_args,
+        step=step,
     )
 
 
-def explain(model: "nn.Module", inputs: Any, **options: Any) -> "ExplanationView":
+def explain(
+    model: "nn.Module | Callable[..., Any]", inputs: Any, **options: Any
+) -> "ExplanationView":
     """Measure a module as `measure` does, with the same options, and split the step by module."""
     from sweep.analysis.explain.view import ExplanationView
 
@@ -77,21 +82,25 @@ def explain(model: "nn.Module", inputs: Any, **options: Any) -> "ExplanationView
 
 
 def _in_process(model: Any, inputs: Any, explained: Any = None, **given: Any) -> Result:
+    from sweep.measuring.in_process import measure_module
+
+    return measure_module(model, inputs, *_settings(given), explained)
+
+
+def _settings(given: dict[str, Any], **hardware: Any) -> tuple[Any, Any, Any, Any, Any]:
     from sweep.config.schema.model import Model
     from sweep.config.schema.point import Settings
     from sweep.config.validation import validated
-    from sweep.measuring.in_process import measure_module
 
     def some(*names: str) -> dict[str, Any]:
         return {name: given[name] for name in names}
 
     task = {"name": given["task"], "optimizer_args": given["optimizer_args"] or {}}
-    parts = {"task": task | some("optimizer"), "hardware": some("precision", "threads", "tf32")}
+    hardware |= some("precision", "threads", "tf32")
+    parts = {"task": task | some("optimizer"), "hardware": hardware}
     settings = validated(Settings, parts | some("warmup", "repeats", "seed"))
     config = validated(Model, some("layerdrop"))
-    return measure_module(
-        model, inputs, given["labels"], given["loss"], config, settings, explained
-    )
+    return given["labels"], given["loss"], given["step"], config, settings
 
 
 def run(
@@ -105,11 +114,44 @@ def run(
     return _run(overrides, config_dir, predicted=False)
 
 
+@overload
 def predict(
     overrides: Sequence[str] = (), *, config_dir: str | os.PathLike[str] | None = None
-) -> Results:
-    """As `run`, but each point is traced and not run. See `Result.predicted_peak_memory_bytes`."""
-    return _run(overrides, config_dir, predicted=True)
+) -> Results: ...
+
+
+@overload
+def predict(
+    overrides: "nn.Module", inputs: Any, *, device: str | None = None, **options: Any
+) -> Result: ...
+
+
+def predict(
+    overrides: Any = (),
+    inputs: Any = None,
+    *,
+    config_dir: str | os.PathLike[str] | None = None,
+    device: str | None = None,
+    **options: Any,
+) -> Results | Result:
+    """As `run`, but each point is traced and not run. See `Result.predicted_peak_memory_bytes`.
+
+    Given a module and its inputs, it is as `measure`, with the same options. The module may be on
+    the meta device. `device` is "cpu" or "cuda", and by default the module's own.
+    """
+    if not callable(overrides):
+        if inputs is not None or device or options:
+            raise SweepError(
+                "With overrides, predict takes only config_dir. Put the rest among them."
+            )
+        return _run(overrides, config_dir, predicted=True)
+    from sweep.prediction.in_process import predict_module
+
+    given = inspect.signature(measure).bind(overrides, inputs, **options)
+    given.apply_defaults()
+    weights = getattr(getattr(overrides, "__self__", overrides), "parameters", list)()
+    device = device or ("cuda" if any(each.is_cuda for each in weights) else "cpu")
+    return predict_module(overrides, inputs, *_settings(given.arguments, device=device))
 
 
 def fit(curve: Sequence[Result], quantity: str = "time") -> "Fit":

@@ -1,4 +1,4 @@
-# A Hugging Face audio or text model: model.name=OWNER/NAME, or a folder
+# A Hugging Face audio, text or image model: model.name=OWNER/NAME, or a folder
 defaults:
   - /data@_global_.data: auto
   - _self_

@@ -1,4 +1,4 @@
-# Your SpeechBrain recipe: model.recipe=hparams/train.yaml
+# The encoder of your SpeechBrain recipe: model.recipe=hparams/train.yaml
 defaults:
   - /data@_global_.data: waveform
   - _self_

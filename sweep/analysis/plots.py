@@ -102,7 +102,10 @@ def x_label(measured: list[Result]) -> str:
 
 
 def _conditions(measured: list[Result]) -> str:
-    settings = [flatten(result.config) | result.environment for result in measured]
+    settings = [
+        flatten(r.config) | r.environment | ({"precision": r.precision} if r.precision else {})
+        for r in measured
+    ]
     chip, precision, task, batch = (
         " / ".join(dict.fromkeys(str(each[key]) for each in settings if key in each))
         for key in ("device_name", "precision", "task.name", "batch_size")

@@ -13,7 +13,17 @@ from sweep.results.redact import redact
 
 COMMANDS = {"list": "sweep.cli.commands.listing"} | {
     name: f"sweep.cli.commands.{name}"
-    for name in ("ui", "sync", "doctor", "explain", "predict", "limit", "compare", "report")
+    for name in (
+        "ui",
+        "sync",
+        "doctor",
+        "explain",
+        "predict",
+        "limit",
+        "match",
+        "compare",
+        "report",
+    )
 }
 
 BAD_INPUT = 2
@@ -37,9 +47,8 @@ def run(arguments: list[str]) -> int:
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
             signal.signal(getattr(signal, name), signal.default_int_handler)
     for name in ("stdin", "stdout", "stderr"):
-        if (
-            getattr(sys, name) is None
-        ):  # closed, so that the next file to be opened would take its place
+        # If it is closed, the next file to be opened would take its place.
+        if getattr(sys, name) is None:
             setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):

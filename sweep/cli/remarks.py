@@ -35,7 +35,7 @@ def conditions(results: Results) -> str:
             continue
         if result.source == "predicted":
             lines.append(
-                f"Predicted, not measured, for {setting['device_name']} in {setting['precision']}"
+                f"Predicted, not measured, for {setting['device_name']} in {result.precision}"
             )
         elif "threads" in setting:
             reason = setting.get("precision_reason")
@@ -43,8 +43,7 @@ def conditions(results: Results) -> str:
             why = f" ({'auto: ' if is_auto else ''}{reason})" if reason else ""
             threads = counted(setting["threads"], "thread")
             lines.append(
-                f"{setting['device']}: {setting['device_name']}, {threads}, "
-                f"{setting['precision']}{why}"
+                f"{setting['device']}: {setting['device_name']}, {threads}, {result.precision}{why}"
             )
     return "\n".join(dict.fromkeys(lines))
 

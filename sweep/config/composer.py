@@ -6,8 +6,9 @@ Hydra's compose API would do, but it keeps global state, which a caller's own Hy
 import contextlib
 import copy
 import os
+import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
@@ -27,6 +28,7 @@ from sweep.config.overrides import Axis
 from sweep.config.paths import CONF_DIR
 from sweep.errors import SweepError, one_line, suggest
 from sweep.replacing import replaced
+from sweep.user_files.text import read_text
 from sweep.user_files.yaml_limits import check_yaml
 
 GROUPS = ("experiment", "model", "data", "hardware", "task", "tracking")
@@ -50,14 +52,18 @@ class Composer:
     def __init__(self, config_dir: str | os.PathLike[str] | None = None) -> None:
         setup_globals()
         search_path = create_config_search_path(str(CONF_DIR))
+        self.folder: Path | None = None
         if config_dir is not None:
-            folder = Path(config_dir).expanduser().resolve()
+            folder = self.folder = Path(config_dir).expanduser().resolve()
             if not folder.is_dir():
                 raise SweepError(
                     f"--config-dir {config_dir} is not a folder. Give the folder that holds your "
                     "model/, data/ or experiment/ folders."
                 )
-            search_path.prepend("command-line", f"file://{folder}")
+            if _is_a_project(folder):  # Its files must not take the place of ours.
+                search_path.append("command-line", f"file://{folder}")
+            else:
+                search_path.prepend("command-line", f"file://{folder}")
         self.loader = ConfigLoaderImpl(search_path)
         self._engines: list[str] = []
         self._options: dict[str, list[str]] = {}
@@ -125,9 +131,7 @@ class Composer:
         )
 
     def _load(self, overrides: list[str]) -> DictConfig:
-        limited = staticmethod(partial(_load_within_limits, OmegaConf.load))
-        with warnings.catch_warnings(), replaced(OmegaConf, "load", limited):
-            warnings.simplefilter("ignore")
+        with within_limits():
             try:
                 return self.loader.load_configuration("config", overrides, RunMode.RUN)
             except ConfigCompositionException:
@@ -136,6 +140,20 @@ class Composer:
                 with contextlib.suppress(ConfigCompositionException):
                     return self.loader.load_configuration("config", added, RunMode.RUN)
                 raise
+
+
+def _is_a_project(folder: Path) -> bool:
+    """Whether it has a root config that is no copy of ours."""
+    root = folder / "config.yaml"
+    return root.is_file() and not re.search(r"^\s*- hardware:", read_text(root, "config"), re.M)
+
+
+@contextlib.contextmanager
+def within_limits() -> Iterator[None]:
+    limited = staticmethod(partial(_load_within_limits, OmegaConf.load))
+    with warnings.catch_warnings(), replaced(OmegaConf, "load", limited):
+        warnings.simplefilter("ignore")
+        yield
 
 
 def _load_within_limits(load: Callable[[Any], Any], file: Any) -> Any:

@@ -13,8 +13,10 @@ from typing import Any
 from sweep.config.composer import GROUPS, Composer, Composition
 from sweep.config.identity import as_first_masked, identity
 from sweep.config.overrides import Axis, parse_axis
+from sweep.config.per_model import for_this_model
+from sweep.config.project import from_project
 from sweep.config.resolving import resolved
-from sweep.config.schema.model import LOADERS, Model
+from sweep.config.schema.model import LOADERS, Model, TorchModel
 from sweep.config.schema.point import Control, Point
 from sweep.config.validation import validated
 from sweep.errors import SweepError, suggest
@@ -131,14 +133,17 @@ def build_grid(
     swept_keys = [axis.key for axis in axes if len(axis.values) > 1]
     deleted = {axis.key for axis in axes if axis.delete}
     corner = {axis.key: axis.values[0] for axis in axes}
+    models = next((list(axis.values) for axis in axes if axis.key == "model"), [])
     flags = ["-m"] if multirun else []
     if config_dir:
         flags += ["--config-dir", str(config_dir)]
 
     def entry(typed: dict[str, Any]) -> Entry:
-        point = _point(typed, deleted, composer)
+        point, meant = _point(typed, deleted, composer, models)
         flat = flatten(point.plain())
-        return Entry(point, {key: flat.get(key, typed[key]) for key in swept_keys}, flat)
+        prefix = f"model.for.{typed.get('model')}."
+        keys = (key.replace(prefix, "model.") for key in swept_keys)
+        return Entry(point, {k: flat.get(k, meant[k]) for k in keys if k in meant}, flat)
 
     def trial(chosen: list[str]) -> Entry:
         picked = (parse_axis(text, composer.loader) for text in chosen)
@@ -204,14 +209,24 @@ def _axes(
     return axes, first
 
 
-def _point(typed: dict[str, Any], deleted: set[str], composer: Composer) -> Point:
+def _point(
+    typed: dict[str, Any], deleted: set[str], composer: Composer, models: list[Any]
+) -> tuple[Point, dict[str, Any]]:
+    """And those of the typed values that were meant for it."""
     for group in (g for g in GROUPS if g in deleted or typed.get(g, "") is None):
         if group not in ("tracking", "experiment"):
             raise SweepError(
                 f"A point needs a {group}. Choose one with {group}=..., or say nothing."
             )
         typed = typed | {group: "none" if group == "tracking" else None}
+    if any(key.startswith("model.") for key in typed):
+        typed = for_this_model(typed, models, composer)
     composition = composer.compose(typed)
+    if "_target_" in composition.values["model"] and "loader" not in composition.values["model"]:
+        # It is an option of a group of the user's own Hydra project.
+        typed = {"model.choices.model": composition.model_choice} | typed | {"model": "hydra"}
+        typed.setdefault("model.label", composition.model_choice)
+        composition = composer.compose(typed)
     values = composition.values
     for key, value in typed.items():
         if key not in GROUPS:
@@ -222,13 +237,17 @@ def _point(typed: dict[str, Any], deleted: set[str], composer: Composer) -> Poin
             + suggest("", composer.options("data"))
         )
     values = resolved(values)
+    if values["model"].get("loader") == "hydra":
+        values["model"] = from_project(values["model"], composer.folder)
     remember(secrets_in(values))
     model, choice = values["model"], composition.model_choice
     if not model.get("label"):
         kind = LOADERS.get(choice, Model)
         source = model.get(kind.named_by)
         model["label"] = kind.short_name(str(source)) if source else Path(choice).name
-    return validated(Point, values)
+        if model.get("mixer"):
+            model["label"] += f"_{TorchModel.short_name(str(model['mixer']))}"
+    return validated(Point, values), typed
 
 
 def _assign(values: dict[str, Any], key: str, value: Any, delete: bool) -> None:

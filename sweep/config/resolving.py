@@ -13,7 +13,7 @@ from sweep.results.result import flatten
 from sweep.user_files.yaml_limits import check_references
 
 # The keys that hold whatever the user's code takes, under names that tell us nothing.
-_FREE_FORM = re.compile(r"\.(args|overrides|kwargs|optimizer_args)\.")
+_FREE_FORM = re.compile(r"\.(args|overrides|kwargs|optimizer_args|mixer_args|choices)\.")
 
 
 def resolved(values: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """`sweep.measure`: a module of the caller's, measured in place and left as it was found."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
@@ -21,26 +21,24 @@ from sweep.runner.memory.oom import is_out_of_memory
 from sweep.runner.memory.survey import survey
 from sweep.runner.tensors import size_of
 from sweep.workloads.batch import Batch
-from sweep.workloads.loaders.in_hand import in_hand
+from sweep.workloads.loaders.in_hand import with_inputs
 from sweep.workloads.model import Loss
 from sweep.workloads.tasks.setup import Setup
 
 
 def measure_module(
-    module: nn.Module,
+    given_model: Any,
     inputs: Any,
     labels: Any,
     loss: Loss | None,
+    step: str | Callable[..., Any] | None,
     config: Model,
     settings: Settings,
     explained: Callable[[Explanation], None] | None = None,
 ) -> Result:
-    model = in_hand(module, loss)
-    if isinstance(inputs, Mapping):
-        given = Batch(kwargs=dict(inputs), labels=labels)
-    else:
-        given = Batch(inputs if type(inputs) is tuple else (inputs,), labels=labels)
-    device = open_device(_device_of(module, given))
+    model, given = with_inputs(given_model, inputs, labels, loss, step)
+    module = given_model if isinstance(given_model, nn.Module) else model.module
+    device = open_device(device_of(module, given))
     environment = provenance()
 
     with set_up(device, settings) as entered, _left_as_found(module, device.target):
@@ -70,7 +68,7 @@ def measure_module(
     )
 
 
-def _device_of(module: nn.Module, batch: Batch) -> torch.device:
+def device_of(module: nn.Module, batch: Batch) -> torch.device:
     devices = {tensor.device for tensor in (*module.parameters(), *module.buffers())}
     inputs = [
         tensor.device for tensor in survey(batch.args, batch.kwargs, follow_code=False).tensors

@@ -16,18 +16,25 @@ from sweep.runner.loop import Plan, Progress, collector_paused, take_readings
 from sweep.runner.memory.meters import allocator_meter
 from sweep.runner.summary import summarize
 from sweep.workloads.assembly import assemble
+from sweep.workloads.model import LoadedModel
+from sweep.workloads.precision import choose_precision
 from sweep.workloads.scoping import scope_of
 from sweep.workloads.tasks.setup import Setup
 from sweep.workloads.transforms.layerdrop import without_layerdrop
 
 
 @contextmanager
-def set_up(device: Device, settings: Settings) -> Iterator[Conditions]:
-    hardware = settings.hardware
+def set_up(
+    device: Device, settings: Settings, model: LoadedModel | None = None
+) -> Iterator[Conditions]:
+    """The model, once there is one, has a say in the precision."""
+    hardware, precision = settings.hardware, choose_precision(settings, model, device.target)
     with (
         conditions(
             device,
-            precision=hardware.precision,
+            precision=precision.name,
+            autocasts=precision.autocasts,
+            reason=precision.reason,
             threads=hardware.threads,
             tf32=hardware.tf32,
             cudnn_benchmark=hardware.cudnn_benchmark,
@@ -59,12 +66,12 @@ def measure_model(
         guard=not settings.hardware.compile,
     )
     meter = allocator_meter(device, settings.memory_passes, settings.include_prepare, foreign_bytes)
-    with without_layerdrop(model, setup.config, settings.task.training):
+    with model.running(), without_layerdrop(model, setup.config, settings.task.training):
         workload = assemble(setup)
         with collector_paused():
             readings = take_readings(workload, device, meter, plan, progress)
             result = summarize(readings, workload, device, meter, plan)
-            result = replace(result, scope=scope_of(model, setup.conditions.precision))
+            result = replace(result, scope=scope_of(model, setup.conditions))
             for make_pass in (check_precision, check_remembering, *further, check_attention):
                 result = make_pass(setup, workload, result)
     warnings = setup.conditions.warnings + result.warnings

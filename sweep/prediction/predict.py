@@ -1,13 +1,15 @@
 """Traces one point."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
 
-from sweep.config.schema.point import Point
+from sweep.config.schema.model import Model
+from sweep.config.schema.point import Point, Settings
 from sweep.errors import SweepError, UnsupportedError
 from sweep.prediction.backward import Backward
 from sweep.prediction.fake import as_in_a_real_run, fake_tensors
@@ -16,7 +18,6 @@ from sweep.prediction.target import Target
 from sweep.prediction.trials import Call, try_near_the_peak
 from sweep.profiling.flops import FlopCounter, flops_of
 from sweep.results.result import Result
-from sweep.runner.conditions import Conditions, autocast_for
 from sweep.runner.internals.dispatch import StorageWatch, storage_key
 from sweep.runner.memory.audit import bound_warning, runtimes
 from sweep.runner.memory.ledger import Ledger
@@ -24,9 +25,12 @@ from sweep.runner.memory.traced import BEFORE_THE_STEP
 from sweep.runner.tensors import dense_pieces
 from sweep.runner.workload import Phase, Workload
 from sweep.workloads.assembly import assemble
+from sweep.workloads.batch import Batch
 from sweep.workloads.feed import Feed
 from sweep.workloads.loaders import load_model
 from sweep.workloads.loaders.unfilled import NoRandomFill
+from sweep.workloads.model import LoadedModel
+from sweep.workloads.precision import choose_precision
 from sweep.workloads.scoping import scope_of, with_precision
 from sweep.workloads.tasks.setup import Setup
 from sweep.workloads.transforms.layerdrop import without_layerdrop
@@ -36,46 +40,73 @@ _SCRATCH = -1
 
 
 @contextmanager
-def tracing_on(point: Point) -> Iterator[Target]:
-    target = Target.of(point.hardware)
+def tracing_on(settings: Settings) -> Iterator[Target]:
+    target = Target.of(settings.hardware)
     with target.standing_in(), fake_tensors():
         yield target
 
 
 def predict(point: Point) -> Result:
+    if not point.model.traceable:
+        raise _cannot_follow(f"model={point.model.loader}")
     _check(point)
     torch.manual_seed(point.seed)
-    with tracing_on(point) as target, ExitStack() as stack:
+    with tracing_on(point) as target:
         with NoRandomFill():
-            model = load_model(point.model)
-        stack.enter_context(as_in_a_real_run(model.module))
-        target.place(model.module, model.untimed)
-        feed, backward = Feed(point, model), Backward()
-        drops_layers = stack.enter_context(
-            without_layerdrop(model, point.model, point.task.training)
-        )
-        stack.enter_context(torch.set_grad_enabled(point.task.training))
-        stack.enter_context(backward.saving())
-        # As fp32, so that there is no gradient scaler. It holds nothing, and it reads values.
-        conditions = Conditions(target, "fp32", autocast_for(target, target.precision), {}, [])
+            model = load_model(point.model, target.target)
+        feed = Feed(point, model)
         make_batch = partial(feed.batch, target.target)
-        settings = target.adjust(point)
-        workload = assemble(
-            Setup(model, point.model, make_batch, settings, conditions, point.batch_size)
-        )
+        traced = trace(target, model, point.model, make_batch, point, point.batch_size)
+    result = traced()
+    return replace(
+        result, warnings=feed.warnings() + result.warnings, workload=result.workload | feed.facts()
+    )
+
+
+def trace(
+    target: Target,
+    model: LoadedModel,
+    config: Model,
+    make_batch: Callable[[], Batch],
+    settings: Settings,
+    batch_size: int = 1,
+) -> Callable[[], Result]:
+    """Call this inside `tracing_on`, and what it returns outside, where operators are real."""
+    training, backward = settings.task.training, Backward()
+    conditions = target.conditions(choose_precision(settings, model, target.target))
+    with (
+        as_in_a_real_run(model.module),
+        model.running(),
+        without_layerdrop(model, config, training) as drops_layers,
+        torch.set_grad_enabled(training),
+        backward.saving(),
+    ):
+        setup = Setup(model, config, make_batch, settings, conditions, batch_size, is_traced=True)
+        workload = assemble(setup)
         if workload.run_backward:
             workload.run_backward = backward
         watch, flops = _Watch(target), FlopCounter()
-        inputs = _trace(workload, watch, flops, point.include_prepare)
-    warnings = [*feed.warnings(), *target.warnings]
+        inputs = _trace(workload, watch, flops, settings.include_prepare)
+    if drops_layers and training:
+        target.warnings["Layer-drop is on, so this is the peak of one random pass."] = None
+    return partial(_result, target, setup, workload, watch, flops, inputs)
+
+
+def _result(
+    target: Target,
+    setup: Setup,
+    workload: Workload,
+    watch: "_Watch",
+    flops: FlopCounter,
+    inputs: list[str],
+) -> Result:
+    model, conditions, warnings = setup.model, setup.conditions, list(target.warnings)
     with target.threads():
         if untried := try_near_the_peak(watch.calls, watch.ledger):
             warnings.append(
                 f"The peak may be over 5% off: {', '.join(untried)} ran near it, with inputs too "
                 "large to try alone for their scratch space. Measure a point to be sure."
             )
-    if drops_layers and point.task.training:
-        warnings.append("Layer-drop is on, so this is the peak of one random pass.")
     model.notes.append(f"The prediction leaves out {target.left_out}.")
     if kernels := watch.attention_kernels:
         model.notes.append(f"It assumes {' and '.join(kernels)} for fused attention.")
@@ -90,11 +121,13 @@ def predict(point: Point) -> Result:
         flops=flops.by_type.total() if flops.by_type else None,
         flops_missing=[*flops.missing, *native] or None,
         parameters=model.count_parameters(),
-        scope=scope_of(model, target.precision),
-        workload=model.describe() | feed.facts() | {"inputs": inputs},
-        environment=target.environment(),
+        scope=scope_of(model, conditions),
+        workload=model.describe() | {"inputs": inputs},
+        environment=conditions.environment,
     )
-    return result if model.is_built_in else with_precision(result, target.precision, flops.by_type)
+    return (
+        result if model.is_built_in else with_precision(result, conditions.precision, flops.by_type)
+    )
 
 
 def _check(point: Point) -> None:
@@ -102,10 +135,13 @@ def _check(point: Point) -> None:
         "hardware.compile": point.hardware.compile,
         "hardware.devices": point.hardware.devices > 1,
         "task.privacy": point.task.privacy != "none",
-        f"model={point.model.loader}": not point.model.traceable,
     }
     for key in filter(unknowable.get, unknowable):
-        raise UnsupportedError(f"A trace cannot follow {key}. Leave it out, or measure the point.")
+        raise _cannot_follow(key)
+
+
+def _cannot_follow(key: str) -> UnsupportedError:
+    return UnsupportedError(f"A trace cannot follow {key}. Leave it out, or measure the point.")
 
 
 class _Watch(StorageWatch):
@@ -157,6 +193,8 @@ def _trace(
         }
         watch.ledger.end_phase(phase, parts)
 
+    if workload.first_step_differs:
+        workload.step(workload.prepare(), lambda phase: None)
     batch = None if include_prepare else workload.prepare()
     watch.adopt(workload.held(batch))
     with watch:
@@ -167,6 +205,6 @@ def _trace(
     end(Phase())
     del output
     watch.forget()
-    # This was a first step, which makes the optimiser's state. Any later one starts with it.
+    # A first step makes the optimiser's state. Any later one starts with it.
     watch.ledger.backdate("optimizer")
     return batch.shapes()

@@ -10,14 +10,15 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from sweep.config.schema.point import Hardware, Point
+from sweep.config.schema.point import Hardware
 from sweep.errors import SweepError, UnsupportedError
 from sweep.replacing import replaced
-from sweep.runner.conditions import ATTENTION, conditions
+from sweep.runner.conditions import ATTENTION, Conditions, autocast_for, conditions
 from sweep.runner.devices import open_device
 from sweep.runner.devices.cpu import Cpu
-from sweep.workloads.tasks.optimizers import choose_optimizer
+from sweep.workloads.precision import Precision
 
 aten = torch.ops.aten
 
@@ -53,13 +54,15 @@ class Target(Cpu):
             raise SweepError("Predictions are for the CPU or CUDA. Use hardware=cpu or cuda.")
         return Target("cpu", hardware)
 
-    @property
-    def precision(self) -> str:
-        asked = self.hardware.precision
-        return self.auto_precision()[0] if asked == "auto" else asked
+    def conditions(self, precision: Precision) -> Conditions:
+        name = self.auto_precision()[0] if precision.name == "auto" else precision.name
+        autocast = autocast_for(self, name) if precision.autocasts else None
+        return Conditions(self, name, autocast, self.environment() | {"precision": name}, [])
 
     def environment(self) -> dict[str, Any]:
-        return {"device": self.target.type, "precision": self.precision, **self.describe()}
+        asked = self.hardware.precision
+        name = self.auto_precision()[0] if asked == "auto" else asked
+        return {"device": self.target.type, "precision": name, **self.describe()}
 
     @contextmanager
     def standing_in(self) -> Iterator[None]:
@@ -75,13 +78,6 @@ class Target(Cpu):
             if self.target.type == "cpu"
             else nullcontext()
         )
-
-    def place(self, *modules: nn.Module) -> None:
-        """Move them to the device."""
-
-    def adjust(self, point: Point) -> Point:
-        """The point, with whatever torch would choose on the device but not for a fake tensor."""
-        return point
 
     def block_bytes(self, size: int) -> int:
         return size
@@ -102,6 +98,7 @@ class CudaTarget(Target):
     @contextmanager
     def standing_in(self) -> Iterator[None]:
         # With a card in sight, torch would make a context on it, and trace another way.
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
         capability = self.hardware.compute_capability or _AMPERE
         pair = int(capability), round(capability % 1 * 10)
@@ -115,11 +112,14 @@ class CudaTarget(Target):
             replaced(torch.cuda, "get_device_capability", lambda *args, **kwargs: pair),
             replaced(torch.cuda, "get_device_properties", partial(self._properties, *pair)),
             nn.modules.module.register_module_forward_pre_hook(_refuse_cudnns_rnns),
+            register_optimizer_step_pre_hook(_use_foreach),
         ):
             try:
                 yield
             finally:
                 library._destroy()
+                del os.environ["CUDA_VISIBLE_DEVICES"]
+                os.environ.update({} if visible is None else {"CUDA_VISIBLE_DEVICES": visible})
 
     def _properties(self, major: int, minor: int, *device: Any, **more: Any) -> Any:
         """Given no bandwidth, transformers' experts take their path for long inputs."""
@@ -127,34 +127,16 @@ class CudaTarget(Target):
         known = {"major": major, "minor": minor, "total_memory": self.hardware.memory_limit}
         return SimpleNamespace(**known, memory_clock_rate=0, memory_bus_width=0)
 
-    def place(self, *modules: nn.Module) -> None:
-        nn.ModuleList(modules).to(self.target)
-
-    def adjust(self, point: Point) -> Point:
-        """On CUDA, torch's optimisers work on all the parameters at once, with more scratch."""
-        name, args = choose_optimizer(point.task, point.model)
-        if name.lower() not in _FOREACH or args.keys() & {"foreach", "fused"}:
-            return point
-        task = point.task.model_copy(update={"optimizer_args": args | {"foreach": True}})
-        return point.model_copy(update={"task": task})
-
     def block_bytes(self, size: int) -> int:
         return -(-size // 512) * 512
 
 
-_FOREACH = (
-    "adadelta",
-    "adagrad",
-    "adam",
-    "adamax",
-    "adamw",
-    "asgd",
-    "nadam",
-    "radam",
-    "rmsprop",
-    "rprop",
-    "sgd",
-)
+def _use_foreach(optimizer: torch.optim.Optimizer, *arguments: Any) -> None:
+    """On CUDA, torch's optimisers work on all the parameters at once, with more scratch."""
+    for group in optimizer.param_groups:
+        is_open = group.get("foreach", False) is None and not group.get("fused")
+        if is_open and not isinstance(optimizer, torch.optim.Adafactor):
+            group["foreach"] = True
 
 
 def _refuse_cudnns_rnns(module: nn.Module, args: Any) -> None:

@@ -164,6 +164,11 @@ class Result:
         measured = self.peak_memory_bytes
         return measured.max if measured else self.predicted_peak_memory_bytes
 
+    @property
+    def precision(self) -> str | None:
+        """For a heading, as in "fp32 weights, bf16 autocast"."""
+        return (self.scope and self.scope.precision) or self.environment.get("precision")
+
     def qualifiers(self) -> dict[str, Any]:
         """What a table must show beside the figures, by the names of its columns."""
         return (self.scope or Scope()).columns() | {

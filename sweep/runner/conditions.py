@@ -15,7 +15,7 @@ from sweep.machine import host
 from sweep.replacing import replaced
 from sweep.runner.devices.base import Device
 
-_DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
+DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 ATTENTION = {
     "math": SDPBackend.MATH,
     "flash": SDPBackend.FLASH_ATTENTION,
@@ -29,7 +29,7 @@ class Conditions:
     device: Device
     precision: str
     autocast: Callable[[], AbstractContextManager[Any]] | None
-    """None under fp32."""
+    """None under fp32, and for half weights that run without it."""
     environment: dict[str, Any]
     warnings: list[str]
 
@@ -43,16 +43,24 @@ def conditions(
     tf32: bool = False,
     cudnn_benchmark: bool = False,
     attention: str = "auto",
+    autocasts: bool = True,
+    reason: str | None = None,
 ) -> Iterator[Conditions]:
-    """Enter this after the model is built: importing SpeechBrain turns TF32 on."""
+    """Enter this after the model is built: importing SpeechBrain turns TF32 on.
+
+    `reason` says why `precision` was chosen, if the user did not choose it.
+    """
     environment: dict[str, Any] = {"device": device.target.type, **device.describe()}
+    if reason:
+        environment["precision_reason"] = reason
     notes = []
     if precision == "auto":
         precision, environment["precision_reason"] = device.auto_precision()
     elif precision != "fp32" and not device.is_native(precision):
+        fix = "Use fp32" if reason else "Use hardware.precision=auto"
         notes.append(
             f"{precision} is emulated on {environment['device_name']}, so these times say little "
-            "about hardware that has it. Use hardware.precision=auto for a native one."
+            f"about hardware that has it. {fix} for a native one."
         )
     cpus = host.usable_cpus()
     threads = threads or min(torch.get_num_threads(), cpus)
@@ -82,7 +90,8 @@ def conditions(
             "cudnn_benchmark": torch.backends.cudnn.benchmark,
             "cudnn_deterministic": torch.backends.cudnn.deterministic,
         }
-        yield Conditions(device, precision, autocast_for(device, precision), environment, notes)
+        autocast = autocast_for(device, precision) if autocasts else None
+        yield Conditions(device, precision, autocast, environment, notes)
 
 
 def _set_tf32(stack: ExitStack, allowed: bool) -> None:
@@ -130,7 +139,7 @@ def autocast_for(
 ) -> Callable[[], AbstractContextManager[Any]] | None:
     if precision == "fp32":
         return None
-    autocast = partial(torch.autocast, device.target.type, dtype=_DTYPES[precision])
+    autocast = partial(torch.autocast, device.target.type, dtype=DTYPES[precision])
     # Where autocast cannot be had, torch warns and carries on in fp32.
     try:
         with warnings.catch_warnings():

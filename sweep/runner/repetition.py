@@ -30,11 +30,11 @@ class Repetition:
         self._outputs: list[tuple[weakref.ref[Tensor], object]] = []
 
     def before(self, batch: Any) -> None:
-        if not self._is_input_checked:
+        if not self._is_input_checked and self._workload.is_warm():
             self._input = self._fingerprint(batch)
 
     def after(self, batch: Any, output: object) -> None:
-        if not self._is_input_checked:
+        if not self._is_input_checked and self._input is not None:
             self.changes_input = self._input != self._fingerprint(batch)
             self._is_input_checked = True
         outputs = list(tensors_in(output))

@@ -40,6 +40,8 @@ class Workload(ABC):
     """The warning for each. `{}` stands for when it happened."""
     never_warm = "The step was still not warm after {} passes. Raise warmup."
     """The error if `is_warm` stays false."""
+    first_step_differs = False
+    """Whether a step leaves more than the optimiser's state behind, so that a trace needs two."""
     run_backward: Callable[[Tensor], object] | None = None
     """What a step calls on its loss, if it has one. A profiler may put its own in its place."""
 

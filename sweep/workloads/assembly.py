@@ -5,6 +5,7 @@ import pkgutil
 from sweep.config.schema.point import Settings
 from sweep.errors import UnsupportedError
 from sweep.runner.workload import Workload
+from sweep.workloads.tasks.own_step import ManualStep
 from sweep.workloads.tasks.setup import Setup
 from sweep.workloads.transforms.checkpointing import checkpoint_blocks
 
@@ -17,7 +18,9 @@ def assemble(setup: Setup) -> Workload:
     model.set_mode(task.training, setup.batch_size)
     if task.checkpointing:
         model.facts["checkpointed"] = checkpoint_blocks(model.module)
-    return pkgutil.resolve_name(task.builder)(setup)
+    if model.step and model.step.runs_its_optimizer and task.training:
+        return ManualStep(setup)
+    return model.own_workload(setup) or pkgutil.resolve_name(task.builder)(setup)
 
 
 def _check(settings: Settings) -> None:

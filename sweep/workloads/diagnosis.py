@@ -1,29 +1,16 @@
-"""Says where another library's error came from, and for a few known ones, what to do."""
+"""Says what to do about another library's error, for the few that are known."""
 
 import linecache
 import traceback
-from pathlib import Path
 from types import FrameType
 
 import torch
 from torch import nn
 
 from sweep.config.schema.point import Point
-from sweep.errors import SweepError, UnsupportedError, one_line
+from sweep.errors import SweepError, UnsupportedError
 from sweep.machine.dependencies import check_dependencies
-
-_NOT_THE_MODELS = ("torch", "sweep", "hyperpyyaml", "ruamel", "functools", "contextlib")
-
-
-def located(error: BaseException) -> str:
-    """The error, with the last line of the model's own code that it passed through."""
-    for frame, number in reversed([*traceback.walk_tb(error.__traceback__)]):
-        if str(frame.f_globals.get("__name__")).partition(".")[0] not in _NOT_THE_MODELS:
-            file = frame.f_code.co_filename
-            # An `assert` has no words but its own.
-            source = "" if str(error) else f": {linecache.getline(file, number).strip()}"
-            return f"{one_line(error)} ({Path(file).name}, line {number}{source})"
-    return one_line(error)
+from sweep.workloads.sources.blame import located
 
 
 def failed_build(error: Exception, label: str, key: str, given: object) -> SweepError:

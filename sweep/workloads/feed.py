@@ -4,10 +4,11 @@ from typing import Any
 
 import torch
 
-from sweep.config.schema.data import TensorData
+from sweep.config.schema.data import PythonData, TensorData
 from sweep.config.schema.point import Point
 from sweep.errors import SweepError
 from sweep.workloads.batch import Batch
+from sweep.workloads.choosing import choose_step
 from sweep.workloads.data import make_batch
 from sweep.workloads.data.tensors import idle_keys
 from sweep.workloads.model import LoadedModel
@@ -17,7 +18,8 @@ class Feed:
     def __init__(self, point: Point, model: LoadedModel) -> None:
         self._point = point
         self._model = model
-        self.data = model.choose_data(point)
+        choose_step(model, point)
+        self.data = model.data = model.choose_data(point)
         self._check_length()
         self._idle_keys = idle_keys(self.data) if isinstance(self.data, TensorData) else []
 
@@ -28,9 +30,12 @@ class Feed:
 
     def batch(self, device: torch.device) -> Batch:
         """The module's arguments. Every call gives the same."""
-        generator = torch.Generator().manual_seed(self._point.seed)
+        model, generator = self._model, torch.Generator().manual_seed(self._point.seed)
         with torch.no_grad():
-            return self._model.preprocess(self.raw(generator).to(device), generator)
+            raw = self.raw(generator).to(device)
+            if isinstance(self.data, PythonData):
+                return model.cast(model.take(raw))
+            return model.cast(model.preprocess(raw, generator))
 
     def facts(self) -> dict[str, Any]:
         return {"unit": self.data.unit, "data": self.data.plain()}
@@ -57,7 +62,7 @@ class Feed:
             if not model.needs_length:
                 return
             raise SweepError(f"{model.label} needs a length. Add seq_len=..., in {unit}.")
-        if unit != "seconds" and not isinstance(self.data, TensorData) and seq_len % 1:
+        if unit != "seconds" and not isinstance(self.data, TensorData | PythonData) and seq_len % 1:
             raise SweepError(f"seq_len={seq_len} is not a whole number of {unit}. Round it.")
         if model.min_seq_len and seq_len < model.min_seq_len:
             raise SweepError(

@@ -1,9 +1,10 @@
 """A model as the tasks see it. Each loader returns one."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +13,8 @@ from sweep.config.schema.data import (
     AudioData,
     AutoData,
     DataConfig,
+    ImageData,
+    PythonData,
     TensorData,
     TokenData,
     WaveformData,
@@ -19,13 +22,17 @@ from sweep.config.schema.data import (
 from sweep.config.schema.point import Point
 from sweep.errors import SweepError
 from sweep.results.result import Parameters
-from sweep.runner.tensors import tensors_in
+from sweep.runner.conditions import DTYPES
 from sweep.workloads.batch import Batch
+from sweep.workloads.steps.arguments import fitted
+from sweep.workloads.steps.losses import GENERIC_LOSS, OWN_LOSS, generic_loss, returned_loss
+from sweep.workloads.steps.step import Step
 from sweep.workloads.weights import Weights
 
-DEFAULT_SAMPLE_RATE = 16_000
+if TYPE_CHECKING:
+    from sweep.runner.workload import Workload
 
-GENERIC_LOSS = "generic: the mean square of the outputs"
+DEFAULT_SAMPLE_RATE = 16_000
 
 Loss = Callable[[Any, Any], Tensor]
 
@@ -44,6 +51,14 @@ class LoadedModel:
     is_built_in = False
     """Whether it is known to repeat, and to compute in the precision that is asked for."""
     takes_one_tensor = False
+    data: DataConfig
+    """With its blanks filled in, once it has a Feed."""
+    step: Step | None = None
+    """The user's own way from a batch to the loss. It takes the place of `forward`."""
+    half: str | None = None
+    """The type that `model.dtype` gave the weights, if it is fp16 or bf16."""
+    batches_per_step = 1
+    """The model's own accumulation, which `task.accumulation` replaces."""
 
     def __init__(self, module: nn.Module, untimed: nn.Module | None = None) -> None:
         self.module = module
@@ -65,7 +80,11 @@ class LoadedModel:
         data, label = point.data, point.model.label
         if isinstance(data, AutoData):
             data = self._auto_data(data, label)
-        if self.accepts and data.kind not in self.accepts:
+        if isinstance(data, PythonData) and self.takes_one_tensor:
+            raise SweepError(
+                f"Each stage of {label} takes one tensor. For batches of your own, use model=brain."
+            )
+        if self.accepts and data.kind not in (*self.accepts, "python"):
             raise SweepError(
                 f"{label} cannot take data={data.kind}. "
                 f"Use {' or '.join(f'data={kind}' for kind in self.accepts)}."
@@ -98,14 +117,35 @@ class LoadedModel:
         return data
 
     def _auto_data(self, data: AutoData, label: str) -> DataConfig:
+        given = {key: value for key, value in data if key != "kind"}
         if "waveform" in self.accepts:
-            return WaveformData(kind="waveform", shortest=data.shortest)
+            return WaveformData(kind="waveform", **given)
         if "tokens" in self.accepts:
-            return TokenData(kind="tokens", shortest=data.shortest)
+            return TokenData(kind="tokens", **given)
+        if "images" in self.accepts:
+            return ImageData(kind="images", target_ratio=data.target_ratio)
         raise SweepError(f"data=auto cannot tell what {label} takes. Choose one from `sweep list`.")
 
     def check_length(self, seq_len: float) -> None:
         """Raise SweepError for a length that the architecture cannot take."""
+
+    def own_precision(self, training: bool) -> str | None:
+        """The one that its owner runs it in, if that is known and can be used."""
+        return None
+
+    def running(self) -> AbstractContextManager[Any]:
+        """Around the building of its task and all of its steps."""
+        return self.step.running() if self.step else nullcontext()
+
+    def own_workload(self, setup: Any) -> "Workload | None":
+        """For a model whose own code runs the backward pass and the optimiser."""
+        return None
+
+    def compile(self) -> None:
+        if self.step:
+            self.step.compile()
+        else:
+            self.module.compile()
 
     def set_mode(self, training: bool, batch_size: int) -> None:
         """The untimed stages stay in train mode, in which a normaliser gathers its statistics."""
@@ -115,24 +155,46 @@ class LoadedModel:
         """The untimed stages: from the data, on the device, to the module's arguments."""
         return replace(raw, lengths=None)
 
+    def take(self, raw: Batch) -> Batch:
+        """As `preprocess`, for a batch that the user has made."""
+        whole = raw.args[0]
+        if self.step:
+            return Batch((whole,))
+        batch, unused = fitted(self.module.forward, whole)
+        if unused and not self.criterion:
+            self.note(
+                f"The model's forward takes no {unused}. To use it, set task.loss or model.step."
+            )
+        return replace(batch, labels=whole)
+
+    def cast(self, batch: Batch) -> Batch:
+        """Half weights need half inputs. Lengths, which have one axis, keep their precision."""
+        if not self.half:
+            return batch
+        dtype = DTYPES[self.half]
+        return batch.map(lambda t: t.to(dtype) if t.dtype == torch.float32 and t.dim() > 1 else t)
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
     def forward(self, batch: Batch) -> Any:
+        if self.step:
+            return self.step(batch)
         return self.module(*batch.args, **batch.kwargs)
 
     def loss(self, batch: Batch) -> Tensor:
         """The forward pass and the loss."""
+        output = self.forward(batch)
         if self.criterion:
-            return self.criterion(self.forward(batch), batch.labels)
-        outputs = [tensor for tensor in tensors_in(self.forward(batch)) if tensor.requires_grad]
-        if not outputs:
-            raise SweepError(
-                "No output of the model has a gradient, so there is no backward pass. "
-                "Use task=forward or task=inference, or unfreeze some parameters."
-            )
-        losses = [
-            (output.abs() if output.is_complex() else output).float().square().mean()
-            for output in outputs
-        ]
-        return sum(losses[1:], losses[0])
+            return self.criterion(output, batch.labels)
+        if self.step:
+            return self.step.loss_in(output)
+        if (own := returned_loss(output)) is not None:
+            self.facts["loss"] = OWN_LOSS
+            return own
+        self.facts["loss"] = GENERIC_LOSS
+        return generic_loss(output)
 
     def updates(self, batch: Batch) -> list[Batch]:
         """The batch of each optimiser update in one training step."""

@@ -6,17 +6,20 @@ from dataclasses import replace
 from torch import nn
 
 from sweep.results.result import Result
-from sweep.results.scope import Scope, precision_words
+from sweep.results.scope import Scope
+from sweep.runner.conditions import Conditions
 from sweep.runner.tensors import type_name
-from sweep.workloads.model import GENERIC_LOSS, LoadedModel
+from sweep.workloads.model import LoadedModel
+from sweep.workloads.steps.losses import GENERIC_LOSS
 
 # Autocast keeps some small products in fp32 on purpose.
 _STRAY_SHARE = 0.10
 
 
-def scope_of(model: LoadedModel, precision: str) -> Scope:
+def scope_of(model: LoadedModel, conditions: Conditions) -> Scope:
     """Whole once the task has been built."""
-    facts, stand_ins = model.facts, list(model.stand_ins)
+    facts, stand_ins = model.facts, list(dict.fromkeys(model.stand_ins))
+    precision, types = conditions.precision, _types(model)
     if facts.get("loss") == GENERIC_LOSS:
         stand_ins.append("the loss is a stand-in")
     if (own := facts.get("recipe_precision", precision)) != precision:
@@ -29,12 +32,19 @@ def scope_of(model: LoadedModel, precision: str) -> Scope:
         timed=facts.get("timed", []),
         untimed=facts.get("untimed", []),
         left_out=facts.get("left_out", []),
-        precision=precision_words(precision),
-        weights=", ".join(filter(None, [facts.get("weights"), _types(model)])) or None,
+        precision=_heading(types, conditions),
+        weights=", ".join(filter(None, [facts.get("weights"), types, facts.get("lora")])) or None,
         loss=facts.get("loss", "").removeprefix("generic: ") or None,
         optimizer=f"{name} ({args})" if args else name,
         stand_ins=stand_ins,
     )
+
+
+def _heading(types: str, conditions: Conditions) -> str:
+    weights = f"{types or 'fp32'} weights"
+    if conditions.autocast:
+        return f"{weights}, {conditions.precision} autocast"
+    return "fp32" if weights == "fp32 weights" else weights
 
 
 def with_precision(result: Result, asked: str, by_type: Counter[str]) -> Result:
@@ -64,10 +74,10 @@ def _types(model: LoadedModel) -> str:
     counts: Counter[str] = Counter()
     for weight in model.parameters():
         if not nn.parameter.is_lazy(weight):
-            is_wrapper = hasattr(weight, "__tensor_flatten__")
-            counts[type(weight).__name__ if is_wrapper else type_name(weight.dtype)] += (
-                weight.numel()
-            )
+            name = type_name(weight.dtype)
+            if hasattr(weight, "__tensor_flatten__"):
+                name = model.facts.get("quantized", type(weight).__name__)
+            counts[name] += weight.numel()
     return " and ".join(
         name for name, count in counts.most_common() if count > counts.total() / 100
     )

@@ -20,6 +20,7 @@ other commands:
   sweep explain   time, FLOPs and memory by module
   sweep predict   peak memory without running the model, for a GPU too
   sweep limit     the largest length or batch that fits
+  sweep match     the width that matches a parameter count
   sweep compare   is A faster than B?
   sweep report    a page, figures and a LaTeX table
   sweep list      the models, data, hardware, tasks and experiments on offer

@@ -35,7 +35,7 @@ def _lower(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-def _precision(value: object) -> str:
+def precision_name(value: object) -> str:
     name = str(value).strip().lower().removeprefix("torch.")
     return _PRECISION_NAMES.get(name, name)
 
@@ -93,7 +93,7 @@ def _listed(value: object) -> object:
 
 
 Lower = BeforeValidator(_lower)
-Precision = Annotated[Literal["auto", "fp32", "fp16", "bf16"], BeforeValidator(_precision)]
+Precision = Annotated[Literal["auto", "fp32", "fp16", "bf16"], BeforeValidator(precision_name)]
 Whole = Annotated[StrictInt, BeforeValidator(_whole), Field(ge=0)]
 Count = Annotated[StrictInt, BeforeValidator(_whole), Field(gt=0)]
 CountOrAuto = Annotated[int | Literal["auto"], BeforeValidator(_count_or_auto)]

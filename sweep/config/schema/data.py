@@ -1,6 +1,6 @@
 """The keys of `data`, for each kind."""
 
-from typing import Annotated, ClassVar, Literal, get_args
+from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from pydantic import (
     BeforeValidator,
@@ -8,7 +8,20 @@ from pydantic import (
     model_validator,
 )
 
-from sweep.config.schema.base import Count, Section, Text
+from sweep.config.schema.base import Count, Positive, Section, Text
+
+
+class TensorSpec(Section):
+    shape: list[Count | str]
+    """Numbers, or arithmetic on `batch` and `seq_len`."""
+    dtype: Text = "float32"
+    high: Count = 2
+    """Integers are drawn from 0 up to, but not including, this."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_shape(cls, value: object) -> object:
+        return {"shape": value} if isinstance(value, list) else value
 
 
 class Data(Section):
@@ -20,7 +33,18 @@ class Data(Section):
         "sample_rate": "audio at {} Hz",
         "dim": "{} features in each frame",
         "vocab_size": "a vocabulary of {}",
+        "tokens_per_second": "transcripts of {} tokens a second",
+        "target_ratio": "targets {} times as long as their sources",
+        "fields": "these fields of the batch: {}",
+        "channels": "{} channels",
     }
+
+    tokens_per_second: Positive = 4
+    """The length of a simulated transcript."""
+    target_ratio: Positive = 1
+    """The length of a text's translation or summary, as a share of its own."""
+    fields: dict[str, TensorSpec | Text] = Field(default_factory=dict)
+    """For `model=brain`: a field of the batch, as a shape or as `file.py:function`."""
 
 
 class PaddedData(Data):
@@ -70,17 +94,28 @@ class DnaData(Data):
     kind: Literal["dna"]
 
 
-class TensorSpec(Section):
-    shape: list[Count | str]
-    """Numbers, or arithmetic on `batch` and `seq_len`."""
-    dtype: Text = "float32"
-    high: Count = 2
-    """Integers are drawn from 0 up to, but not including, this."""
+class ImageData(Data):
+    unit: ClassVar[str] = "pixels"
+    kind: Literal["images"]
+    channels: Count = 3
 
-    @model_validator(mode="before")
-    @classmethod
-    def _from_shape(cls, value: object) -> object:
-        return {"shape": value} if isinstance(value, list) else value
+
+class PythonData(Data):
+    says: ClassVar[dict[str, str | None]] = {
+        **dict.fromkeys(("kind", "unit")),
+        "_target_": "batches made by {}",
+        "args": "the batches' arguments set to ({})",
+    }
+
+    kind: Literal["python"]
+    target: Text = Field(alias="_target_")
+    """`make(batch_size, seq_len, generator)`, which gives the batch."""
+    args: dict[str, Any] = Field(default_factory=dict)
+    unit_name: Text = Field("steps", alias="unit")
+
+    @property
+    def unit(self) -> str:  # type: ignore[override]
+        return self.unit_name
 
 
 def _specs(value: object) -> object:
@@ -96,7 +131,17 @@ class TensorData(Data):
     """A list or a mapping describes a tensor. Anything else is passed as it is."""
 
 
-DataConfig = AutoData | WaveformData | AudioData | FeatureData | TokenData | DnaData | TensorData
+DataConfig = (
+    AutoData
+    | WaveformData
+    | AudioData
+    | FeatureData
+    | TokenData
+    | DnaData
+    | TensorData
+    | ImageData
+    | PythonData
+)
 KINDS: dict[str, type[Data]] = {
     get_args(kind.model_fields["kind"].annotation)[0]: kind for kind in get_args(DataConfig)
 }

@@ -8,11 +8,16 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, get_args
 
-from pydantic import (
-    Field,
-)
+from pydantic import BeforeValidator, Field
 
-from sweep.config.schema.base import Lower, Names, Positive, Section, Text
+from sweep.config.schema.base import Count, Lower, Names, Positive, Section, Text, precision_name
+
+
+class Lora(Section):
+    r: Count | None = None
+    """The rank. Without one there is no LoRA, so that `null,8,16` can be swept."""
+    targets: Names | None = None
+    """The ends of modules' names. By default PEFT's choice, or else every linear layer."""
 
 
 class Model(Section):
@@ -23,10 +28,16 @@ class Model(Section):
     needs_length: ClassVar[bool] = True
     traceable: ClassVar[bool] = True
     """Whether it can be built on fake tensors, for a prediction."""
+    places_itself: ClassVar[bool] = False
+    """Whether its `load` takes the device too."""
     says: ClassVar[dict[str, str | None]] = {
         # The result's scope states the stages, the weights and the optimiser.
         **dict.fromkeys(("label", "loader", "min_seq_len", "max_seq_len", "timed", "untimed")),
-        **dict.fromkeys(("optimizer", "optimizer_args", "pretrained")),
+        **dict.fromkeys(("optimizer", "optimizer_args", "pretrained", "dtype", "lora")),
+        **dict.fromkeys(("quantize", "script", "class", "epoch", "step", "decoder", "mixer")),
+        "freeze": "the weights that match {} frozen",
+        "transform": "the model edited by {}",
+        "mixer_args": "the mixer's arguments set to ({})",
         "layerdrop": "layer-drop on",
         "recipe": "the recipe {}",
         "overlay": "the overlay {}",
@@ -46,6 +57,18 @@ class Model(Section):
     """Keep the model's layer-drop, which makes the cost of a pass random."""
     optimizer: Text = "AdamW"
     optimizer_args: dict[str, Any] = Field(default_factory=dict)
+    step: Text | None = None
+    """A method from a batch to the loss, or `file.py:function` of the model and the batch."""
+    dtype: Annotated[Literal["fp32", "bf16", "fp16", "saved"], BeforeValidator(precision_name)] = (
+        "fp32"
+    )
+    """Of the weights. With `fp32`, a model that builds itself in another type keeps that."""
+    quantize: Annotated[Literal["none", "int8", "int8_dynamic", "int4"], Lower] | None = None
+    lora: Lora | None = None
+    freeze: Names | None = None
+    """Patterns of the names of modules or parameters, such as `encoder.layers.[0-5]`."""
+    transform: Text | None = None
+    """A function that edits the built model, or returns another."""
 
     @staticmethod
     def short_name(value: str) -> str:
@@ -70,6 +93,27 @@ class RecipeModel(Model):
     untimed: Names | None = None
     timed: Annotated[Names, Field(min_length=1)] | None = None
     """The stages to time, in order. By default they are recognised from the recipe's keys."""
+    mixer: Text | None = None
+    """A class that takes the place of each layer's self-attention."""
+    mixer_args: dict[str, Any] = Field(default_factory=dict)
+
+
+class BrainRecipe(Model):
+    arguments_key = "overrides"
+    named_by = "recipe"
+    places_itself = True
+
+    loader: Literal["brain"]
+    recipe: Text
+    overlay: Text | None = None
+    overrides: dict[str, Any] = Field(default_factory=dict)
+    script: Text | None = None
+    """The training script. By default the one near the recipe that reads its keys."""
+    brain_class: Text | None = Field(None, alias="class")
+    epoch: Count = 1
+    """Some recipes drop a loss, or change their optimiser, after some epochs."""
+    pretrained: bool = False
+    """Download and load the weights that the recipe names."""
 
 
 class TorchModel(Model):
@@ -87,6 +131,25 @@ class TorchModel(Model):
         return re.split(r"[.:]", value)[-1]
 
 
+class HydraNode(Model):
+    """`_target_` and `args` are filled in from the user's own config, when ours is composed."""
+
+    named_by = "_target_"
+    says: ClassVar[dict[str, str | None]] = dict.fromkeys(("config", "node", "choices"))
+
+    loader: Literal["hydra"]
+    config: Text
+    node: Text = "model"
+    choices: dict[str, Any] = Field(default_factory=dict)
+    """Overrides of that config, of its groups or its keys."""
+    target: Text = Field(alias="_target_")
+    args: dict[str, Any] = Field(default_factory=dict)
+
+    @staticmethod
+    def short_name(value: str) -> str:
+        return TorchModel.short_name(value)
+
+
 class HfModel(Model):
     named_by = "name"
 
@@ -95,6 +158,10 @@ class HfModel(Model):
     args: dict[str, Any] = Field(default_factory=dict)
     """Changes to its config."""
     pretrained: bool = False
+    head: Text | None = Field(None, alias="class")
+    """A class of transformers. By default the one that the config names."""
+    decoder: bool = False
+    """Run an encoder-decoder whole, with its own loss."""
 
     @staticmethod
     def short_name(value: str) -> str:
@@ -139,7 +206,16 @@ class LayerModel(Model):
         return ["opacus"] if self.layer.startswith("dp") else []
 
 
-ModelConfig = RecipeModel | TorchModel | HfModel | EnformerModel | LayerModel | KerasFile
+ModelConfig = (
+    RecipeModel
+    | BrainRecipe
+    | TorchModel
+    | HydraNode
+    | HfModel
+    | EnformerModel
+    | LayerModel
+    | KerasFile
+)
 LOADERS: dict[str, type[Model]] = {
     get_args(kind.model_fields["loader"].annotation)[0]: kind for kind in get_args(ModelConfig)
 }

@@ -35,6 +35,7 @@ class Task(Section):
         "name": None,
         "optimizer": None,
         "optimizer_args": None,
+        "loss": None,
         "accumulation": "{} batches in each step, whose gradients were accumulated",
         "checkpointing": "activation checkpointing of each repeated block",
         "privacy": "per-sample gradients by Opacus, in its {} mode",
@@ -46,6 +47,8 @@ class Task(Section):
     optimizer: Text | None = None
     """A class of `torch.optim`, or a dotted path. By default the model's own."""
     optimizer_args: dict[str, Any] = Field(default_factory=dict)
+    loss: Text | None = None
+    """`output`, if the model returns its loss, or a function of the output and the batch."""
     accumulation: Count = 1
     """Batches whose gradients are summed in one step."""
     checkpointing: bool = False

@@ -28,10 +28,11 @@ from sweep.runner.devices import open_device
 from sweep.runner.devices.base import Device
 from sweep.runner.memory.oom import is_out_of_memory, oom_cause
 from sweep.workloads.batch import Batch
-from sweep.workloads.diagnosis import known_cause, located
+from sweep.workloads.diagnosis import known_cause
 from sweep.workloads.feed import Feed
 from sweep.workloads.loaders import load_model
 from sweep.workloads.scoping import scope_of
+from sweep.workloads.sources.blame import located
 from sweep.workloads.tasks.setup import Setup
 
 _PROGRESS_EVERY_S = 0.25
@@ -100,26 +101,25 @@ class PointRun:
         with set_up(device, point) as entered:
             self._share(environment=entered.environment)
             start = time.perf_counter()
-            model = load_model(point.model)
-            model.module.to(device.target)
-            model.untimed.to(device.target)
+            model = load_model(point.model, device.target)
             device.synchronize()
             build_s = time.perf_counter() - start
 
         feed = Feed(point, model)
         facts = feed.facts()
-        self._share(
-            workload=model.describe() | facts,
-            parameters=model.count_parameters(),
-            scope=scope_of(model, entered.precision),
-        )
 
         def make_batch() -> Batch:
             batch = feed.batch(device.target)
             facts["inputs"] = self._context["workload"]["inputs"] = batch.shapes()
             return batch
 
-        with set_up(device, point) as entered:
+        with set_up(device, point, model) as entered:
+            self._share(
+                environment=entered.environment,
+                workload=model.describe() | facts,
+                parameters=model.count_parameters(),
+                scope=scope_of(model, entered),
+            )
             result = measure_model(
                 Setup(model, point.model, make_batch, point, entered, point.batch_size),
                 progress=self._progress,
@@ -127,7 +127,7 @@ class PointRun:
                 further=[Explain(self._save, self._progress)] if point.explain else [],
             )
         assert result.time_s
-        batches = point.task.accumulation * point.hardware.devices
+        batches = max(point.task.accumulation, model.batches_per_step) * point.hardware.devices
         rates = {unit: n * batches / result.time_s.mean for unit, n in feed.amounts().items()}
         return replace(
             result,

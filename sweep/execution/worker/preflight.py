@@ -19,6 +19,7 @@ from sweep.workloads.loaders import load_model
 from sweep.workloads.loaders.unfilled import NoRandomFill
 from sweep.workloads.sources import snapshot
 from sweep.workloads.sources.packages import import_opacus
+from sweep.workloads.sources.user_code import locate_here
 from sweep.workloads.tasks.optimizers import build_optimizer, choose_optimizer
 
 
@@ -43,14 +44,17 @@ def check_model(points: list[Point]) -> Checked:
         _check_task(point)
     config, before = points[0].model, set(sys.modules)
     with NoRandomFill(), torch.no_grad():
-        model = load_model(config)
+        model = load_model(config, only_to_check=True)
     for point in points:
         feed = Feed(point, model)
-        if feed.data.kind in ("audio", "tensors"):  # the kinds that are made from the user's text
+        if feed.data.kind in ("audio", "tensors", "python"):  # the kinds that the user makes
             feed.raw()
+        for name, spec in feed.data.fields.items():
+            if isinstance(spec, str):
+                locate_here(spec, f"data.fields.{name}")
     texts, digest = snapshot.take([model.module, model.untimed], set(sys.modules) - before)
     return Checked(
-        {"label": config.label, **model.describe()},
+        {"label": config.label, "parameters": model.count_parameters().total, **model.describe()},
         texts,
         digest,
         known_in("".join(texts.values())),

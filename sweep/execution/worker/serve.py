@@ -5,6 +5,7 @@ import faulthandler
 import os
 import signal
 import sys
+import tempfile
 from pathlib import Path
 
 from sweep.config.schema.task import tasks
@@ -31,8 +32,8 @@ from sweep.execution.worker.ranks import RankRun, run_ranks
 from sweep.results.quantities import quantities
 from sweep.results.redact import redact, remember
 from sweep.results.result import Result
-from sweep.workloads.diagnosis import located
 from sweep.workloads.sources import snapshot
+from sweep.workloads.sources.blame import located
 
 
 def get_ready() -> None:
@@ -53,6 +54,7 @@ def serve(channel: Channel, may_fork: bool) -> None:
         return
     workplace = request.workplace
     _log_to(workplace.log)
+    tempfile.tempdir = str(workplace.log.parent)  # which the supervisor removes, however this ends
     _volunteer_for_the_oom_killer()
     processes.pin(workplace.cpus)
     snapshot.freeze(workplace.texts)

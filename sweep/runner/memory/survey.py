@@ -51,6 +51,7 @@ class Survey:
     """torch's own objects that hold weights outside any storage."""
     opaque: list[str] = field(default_factory=list)
     """The classes of other libraries' native objects, which may hold anything."""
+    modules: list[nn.Module] = field(default_factory=list)
 
 
 def survey(*roots: object, follow_code: bool = True) -> Survey:
@@ -82,6 +83,8 @@ def survey(*roots: object, follow_code: bool = True) -> Survey:
         elif follow_code or not callable(item):
             if issubclass(kind, nn.Module) and id(item) not in inside and _is_above(item, roots):
                 continue
+            if issubclass(kind, nn.Module):
+                found.modules.append(item)
             if issubclass(kind, torch.jit.ScriptModule):
                 pending += [*script.attributes(item), *script.constants(item)]
             elif _is_opaque(kind):

@@ -7,13 +7,15 @@ import torch
 
 from sweep.config.schema.data import DataConfig
 from sweep.workloads.batch import Batch
-from sweep.workloads.data import audio, simulated, tensors
+from sweep.workloads.data import audio, factory, simulated, tensors
 
 _KINDS: dict[str, Callable[[Any, Any, int, torch.Generator], Batch]] = {
     "waveform": simulated.waveform,
     "features": simulated.features,
     "tokens": simulated.tokens,
     "dna": simulated.dna,
+    "images": simulated.images,
+    "python": factory.python,
     "tensors": tensors.tensors,
     "audio": audio.audio,
 }

@@ -3,7 +3,7 @@
 import torch
 from torch import Generator, Tensor
 
-from sweep.config.schema.data import DnaData, FeatureData, TokenData, WaveformData
+from sweep.config.schema.data import DnaData, FeatureData, ImageData, TokenData, WaveformData
 from sweep.errors import SweepError
 from sweep.workloads.batch import Batch
 
@@ -33,6 +33,10 @@ def tokens(data: TokenData, seq_len: int, batch_size: int, generator: Generator)
 
 def dna(data: DnaData, seq_len: int, batch_size: int, generator: Generator) -> Batch:
     return Batch((torch.eye(4)[torch.randint(4, (batch_size, seq_len), generator=generator)],))
+
+
+def images(data: ImageData, seq_len: int, batch_size: int, generator: Generator) -> Batch:
+    return Batch((torch.randn(batch_size, data.channels, seq_len, seq_len, generator=generator),))
 
 
 def _padded(values: Tensor, shortest: float) -> Batch:

@@ -25,10 +25,10 @@ def tensors(data: TensorData, seq_len: float, batch_size: int, generator: Genera
         raise SweepError(
             "data=tensors has no inputs. Add some, as in data.args=[batch,seq_len,80]."
         )
-    names = {"batch": batch_size, "batch_size": batch_size, "seq_len": seq_len}
 
     def make(spec: Any) -> Any:
-        return _random(spec, names, generator) if isinstance(spec, TensorSpec) else spec
+        is_tensor = isinstance(spec, TensorSpec)
+        return random_tensor(spec, seq_len, batch_size, generator) if is_tensor else spec
 
     return Batch(tuple(map(make, data.args)), {k: make(spec) for k, spec in data.kwargs.items()})
 
@@ -41,7 +41,10 @@ def idle_keys(data: TensorData) -> list[str]:
     return [key for key, name in names.items() if name not in text]
 
 
-def _random(spec: TensorSpec, names: dict[str, float], generator: Generator) -> Tensor:
+def random_tensor(
+    spec: TensorSpec, seq_len: float, batch_size: int, generator: Generator
+) -> Tensor:
+    names = {"batch": batch_size, "batch_size": batch_size, "seq_len": seq_len}
     dtype = getattr(torch, spec.dtype.lower().removeprefix("torch."), None)
     if not isinstance(dtype, torch.dtype):
         raise SweepError(f"'{spec.dtype}' is not a dtype. Use float32, int64, bool or the like.")

@@ -4,6 +4,7 @@ import importlib
 
 from sweep.config.schema.model import RecipeModel
 from sweep.workloads.model import LoadedModel
+from sweep.workloads.recipes import mixer
 from sweep.workloads.recipes.pipelines import choose_pipeline
 from sweep.workloads.recipes.recipe import Recipe
 from sweep.workloads.sources.packages import import_speechbrain
@@ -20,15 +21,21 @@ for _name in (
 
 
 def load(config: RecipeModel) -> LoadedModel:
-    recipe = Recipe(config.recipe, config.overlay, config.overrides)
+    overrides = config.overrides | (mixer.OVERRIDES if config.mixer else {})
+    recipe = Recipe(config.recipe, config.overlay, overrides)
     pipeline = choose_pipeline(recipe, config.untimed, config.timed)
-    built = recipe.build([*pipeline.objects(), *pipeline.kind.settings, "sample_rate"])
+    heads = ["nhead"] if config.mixer else []
+    built = recipe.build([*pipeline.objects(), *pipeline.kind.settings, "sample_rate", *heads])
     model = pipeline.kind(pipeline, built.objects)
     if rate := built.objects.get("sample_rate"):
         model.sample_rate = int(rate)
     model.facts |= {"pipeline": pipeline.name, "recipe_text": built.text}
     model.takes_one_tensor = True
-    model.is_built_in = all(
+    if config.mixer:
+        mixer.put_mixer(model.module, config.mixer, config.mixer_args, built.objects.get("nhead"))
+        model.facts["timed"] = [*pipeline.timed, f"with {config.mixer} as each layer's mixer"]
+    is_edited = config.mixer or config.transform or config.step or config.quantize
+    model.is_built_in = not is_edited and all(
         name.startswith("builtin:") for name in (config.recipe, config.overlay) if name
     )
     if precision := recipe.precision():
@@ -37,6 +44,8 @@ def load(config: RecipeModel) -> LoadedModel:
         model.facts["recipe_has_optimizer"] = True
     if built.unbuilt_modules:
         model.facts["left_out"] = built.unbuilt_modules + model.facts.get("left_out", [])
+    if model.facts.get("left_out") and not config.recipe.startswith("builtin:"):
+        model.notes.append("To measure the recipe's whole step, with its losses, use model=brain.")
     model.notes += [
         f"model.overrides.{key} changes nothing that is measured." for key in built.idle_overrides
     ]

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from sweep.config.schema.data import DataConfig, TensorData
+from sweep.config.schema.data import DataConfig, PythonData, TensorData
 from sweep.config.schema.model import TorchModel
 from sweep.config.schema.point import Point
 from sweep.errors import SweepError, one_line
@@ -30,7 +30,7 @@ class TorchModule(LoadedModel):
 
     def choose_data(self, point: Point) -> DataConfig:
         data = super().choose_data(point)
-        self._transpose = self._time_first and not isinstance(data, TensorData)
+        self._transpose = self._time_first and not isinstance(data, TensorData | PythonData)
         note = "The module has batch_first=False, so its input is seq_len x batch."
         if self._transpose and note not in self.notes:
             self.notes.append(note)
@@ -52,7 +52,7 @@ def load(config: TorchModel) -> LoadedModel:
             "Name a torch.nn.Module, or a function that returns one."
         )
     if config.checkpoint:
-        _load_weights(module, Path(config.checkpoint).expanduser())
+        _load_weights(module, Path(config.checkpoint).expanduser(), config.dtype == "saved")
     model = TorchModule(module, config.lengths_arg)
     if config.checkpoint:
         model.facts["weights"] = "from a checkpoint"
@@ -71,7 +71,7 @@ def _instantiate(value: Any) -> Any:
     return locate(made.pop("_target_"), "_target_")(*made.pop("_args_", []), **made)
 
 
-def _load_weights(module: nn.Module, file: Path) -> None:
+def _load_weights(module: nn.Module, file: Path, as_saved: bool) -> None:
     if not file.is_file():
         raise SweepError(f"There is no file {file}. Check model.checkpoint.")
     try:
@@ -85,6 +85,9 @@ def _load_weights(module: nn.Module, file: Path) -> None:
         if isinstance(state, dict) and isinstance(state.get(key), dict):
             state = state[key]
     try:
+        if as_saved:
+            for name, tensor in module.state_dict(keep_vars=True).items():
+                tensor.data = tensor.data.to(state.get(name, tensor).dtype)
         module.load_state_dict(state)
     except (RuntimeError, TypeError) as error:
         raise SweepError(

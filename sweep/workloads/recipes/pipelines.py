@@ -23,7 +23,7 @@ def choose_pipeline(recipe: Recipe, untimed: list[str] | None, timed: list[str] 
     listed = ", ".join(f"{name} ({recipe.class_name(name) or '?'})" for name in modules)
     raise SweepError(
         f"Cannot tell which stages of {recipe.name} to time. Its modules are: {listed or 'none'}. "
-        "Name the stages in the order they run, as in "
+        "Use model=brain for its whole step, or name the stages in the order they run, as in "
         f"'model.untimed=[{','.join(n for n in _features(recipe) if recipe.find(n))}]' "
         "'model.timed=[FIRST,SECOND]'."
     )

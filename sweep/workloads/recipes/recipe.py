@@ -10,7 +10,7 @@ import yaml
 from hyperpyyaml import load_hyperpyyaml
 from yaml import MappingNode, Node, ScalarNode
 
-from sweep.config.paths import CONF_DIR
+from sweep.config.paths import CONF_DIR, recipe_file
 from sweep.errors import SweepError, suggest
 from sweep.results.redact import remember, secrets_in
 from sweep.user_files.yaml_limits import check_references
@@ -33,12 +33,25 @@ class Built:
 class Recipe:
     def __init__(self, name: str, overlay: str | None, overrides: dict[str, Any]) -> None:
         self.name = name
-        self._root = document.read(_file(name))
-        for key, node in children(document.read(_file(overlay)) if overlay else None).items():
+        self._root = document.read(recipe_file(name))
+        for key, node in children(document.read(recipe_file(overlay)) if overlay else None).items():
             document.put(self._root, key, node, at_end=True)
         self._overridden: dict[str, Node] = {}
         self._override(self._root, overrides, "")
         remember(self._secrets())
+
+    @property
+    def file(self) -> Path:
+        return recipe_file(self.name)
+
+    def top_keys(self) -> list[str]:
+        return list(children(self._root))
+
+    def whole(self) -> tuple[Node, list[Path]]:
+        """All of it, and the folders in which its own classes may be."""
+        root: Node = self._root
+        check_references(root, self._parts, self.name)
+        return root, _folders(list(document.walk(root)))
 
     def module_names(self) -> list[str]:
         return list(children(children(self._root).get("modules")))
@@ -174,12 +187,6 @@ class Recipe:
                         )
                     wanted.append(target)
         return kept
-
-
-def _file(name: str) -> Path:
-    if name.startswith("builtin:"):
-        return CONF_DIR / "recipes" / f"{name.removeprefix('builtin:')}.yaml"
-    return Path(name).expanduser()
 
 
 def _folders(nodes: list[Node]) -> list[Path]:

@@ -43,6 +43,12 @@ def text(path: Path, read: Callable[[Path], str]) -> str:
     return _used[name]
 
 
+def peek(path: Path) -> str:
+    """A source file that is only looked at, and so is no part of the model."""
+    name = str(path.resolve())
+    return _frozen[name] if name in _frozen else read_source(path)
+
+
 def read_source(path: Path) -> str:
     with tokenize.open(path) as file:
         return file.read()

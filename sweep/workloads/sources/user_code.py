@@ -1,16 +1,19 @@
 """Finds the user's files, and the classes that a config names."""
 
+import inspect
 import pydoc
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from sweep.errors import SweepError, one_line
+from sweep.errors import SweepError
 from sweep.user_files.text import read_text
 from sweep.workloads.sources import snapshot
+from sweep.workloads.sources.blame import located
 
 
 @contextmanager
@@ -33,7 +36,7 @@ def locate(name: str, where: str) -> Any:
     except Exception as error:
         cause = error.value if isinstance(error, pydoc.ErrorDuringImport) else error
         raise SweepError(
-            f"{where}: importing {name} failed with {one_line(cause or error)}. "
+            f"{where}: importing {name} failed with {located(cause or error)}. "
             "Install what it needs, or correct that module."
         ) from None
     if found is None:
@@ -44,15 +47,34 @@ def locate(name: str, where: str) -> Any:
     return found
 
 
+def locate_here(name: str, where: str) -> Any:
+    """As `locate`, with the modules of the working directory too."""
+    with importable([Path.cwd()]):
+        return locate(name, where)
+
+
+def defined_at(function: Any) -> str:
+    while isinstance(function, partial):
+        function = function.func
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return f"{Path(code.co_filename).name}, line {code.co_firstlineno}" if code else "built in"
+
+
 def _from_package(name: str) -> Any:
     return pydoc.locate(name.replace(":", "."))
 
 
 def _from_file(file: str, attribute: str) -> Any:
     path = Path(file).expanduser().resolve()
+    return vars(_run_file(path, snapshot.text(path, snapshot.read_source))).get(attribute)
+
+
+@cache
+def _run_file(path: Path, source: str) -> ModuleType:
+    """Once, so that a model, its step and its batches from one file share their classes."""
     module = ModuleType(path.stem)
     module.__file__ = str(path)
-    code = compile(snapshot.text(path, snapshot.read_source), path, "exec", dont_inherit=True)
+    code = compile(source, path, "exec", dont_inherit=True)
     # Dataclasses look their module up by name while they are being defined.
     sys.modules.setdefault(path.stem, module)
     with importable([path.parent]):
@@ -61,7 +83,7 @@ def _from_file(file: str, attribute: str) -> Any:
         finally:
             if sys.modules[path.stem] is module:
                 del sys.modules[path.stem]
-    return vars(module).get(attribute)
+    return module
 
 
 def read_definition(path: Path, what: str) -> str:

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from sweep.runner.tensors import tensors_in
@@ -12,7 +11,7 @@ from sweep.runner.workload import Mark, Outcome, Phase
 from sweep.workloads.batch import Batch
 from sweep.workloads.tasks.ddp import DataParallel
 from sweep.workloads.tasks.forward import ForwardTask
-from sweep.workloads.tasks.optimizers import build_optimizer, choose_optimizer, trainable
+from sweep.workloads.tasks.optimizers import optimizer_for, scaler_for, trainable
 from sweep.workloads.tasks.private import Private
 from sweep.workloads.tasks.setup import Setup
 from sweep.workloads.tasks.wrap import Wrap
@@ -45,15 +44,11 @@ class BackwardTask(ForwardTask):
         self._wrap = _wrap(setup)
         self._optimizer = None
         if task.has_optimizer:
-            name, args = choose_optimizer(task, setup.config)
-            plain = build_optimizer(model.module, name, args)
-            model.facts["optimizer"] = {"name": type(plain).__name__, **args}
-            self._optimizer = self._wrap.optimizer(plain)
+            self._optimizer = self._wrap.optimizer(optimizer_for(setup))
         self.phases = {"optimizer": Phase("optimizer_scratch"), **self._wrap.phases}
         self.run_backward = Tensor.backward
         self._accumulation = task.accumulation
-        scaled = task.has_optimizer and setup.conditions.precision == "fp16"
-        self._scaler = torch.GradScaler(setup.conditions.device.target.type, enabled=scaled)
+        self._scaler = scaler_for(setup)
         self._scale = self._scaler.get_scale()
         self._has_stepped = self._optimizer is None
         self._updates = 0

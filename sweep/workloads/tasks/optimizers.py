@@ -1,6 +1,6 @@
 """Builds the optimiser of `task=train`."""
 
-from pathlib import Path
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -9,7 +9,8 @@ from torch import nn
 from sweep.config.schema.model import Model
 from sweep.config.schema.task import Task
 from sweep.errors import SweepError, UnsupportedError, one_line, suggest
-from sweep.workloads.sources.user_code import importable, locate
+from sweep.workloads.sources.user_code import locate_here
+from sweep.workloads.tasks.setup import Setup
 
 
 def choose_optimizer(task: Task, model: Model) -> tuple[str, dict[str, Any]]:
@@ -17,6 +18,35 @@ def choose_optimizer(task: Task, model: Model) -> tuple[str, dict[str, Any]]:
     name = task.optimizer or model.optimizer
     own = model.optimizer_args if name.lower() == model.optimizer.lower() else {}
     return name, own | task.optimizer_args
+
+
+def optimizer_for(setup: Setup) -> torch.optim.Optimizer:
+    """The one that the user has named, or else the model's own. It goes into the model's facts."""
+    model, task = setup.model, setup.settings.task
+    if model.step and not task.optimizer and (own := model.step.optimizers()):
+        if task.optimizer_args:
+            raise UnsupportedError(
+                "The model makes its own optimiser, so task.optimizer_args would be lost. "
+                "Name task.optimizer too."
+            )
+        model.facts["optimizer"] = {"name": own_names(own)}
+        return own[0]
+    name, args = choose_optimizer(task, setup.config)
+    optimizer = build_optimizer(model.module, name, args)
+    model.facts["optimizer"] = {"name": type(optimizer).__name__, **args}
+    return optimizer
+
+
+def own_names(optimizers: Iterable[torch.optim.Optimizer]) -> str:
+    return f"its own {' and '.join(type(each).__name__ for each in optimizers)}"
+
+
+def scaler_for(setup: Setup) -> torch.GradScaler:
+    """torch's scaler refuses fp16 weights. A trace has none, since it reads values."""
+    conditions = setup.conditions
+    scales = conditions.precision == "fp16" and setup.model.half != "fp16" and not setup.is_traced
+    enabled = scales and setup.settings.task.has_optimizer
+    return torch.GradScaler(conditions.device.target.type, enabled=enabled)
 
 
 def trainable(module: nn.Module) -> list[nn.Parameter]:
@@ -39,8 +69,7 @@ def build_optimizer(module: nn.Module, name: str, args: dict[str, Any]) -> torch
 
 def _optimizer_class(name: str) -> Any:
     if "." in name:
-        with importable([Path.cwd()]):
-            return locate(name, "task.optimizer")
+        return locate_here(name, "task.optimizer")
     known = {
         key: kind
         for key, kind in vars(torch.optim).items()

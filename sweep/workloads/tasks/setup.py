@@ -18,3 +18,5 @@ class Setup:
     settings: Settings
     conditions: Conditions
     batch_size: int = 1
+    is_traced: bool = False
+    """Whether it is for a prediction, whose tensors have no values."""

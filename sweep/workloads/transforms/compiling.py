@@ -12,7 +12,7 @@ class CompileWatch:
         # Past its limit of recompiles, Dynamo would fall back to eager mode with only a log line.
         config.fail_on_recompile_limit_hit = True
         config.recompile_limit = config.accumulated_recompile_limit
-        model.module.compile()
+        model.compile()
         self._facts = model.facts
         self.has_run = False
         self._graphs = 0

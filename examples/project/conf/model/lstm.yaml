@@ -1,0 +1,4 @@
+_target_: torch.nn.LSTM
+input_size: ${features}
+hidden_size: 64
+batch_first: true

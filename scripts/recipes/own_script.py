@@ -1,0 +1,96 @@
+"""Runs a recipe's own script, unchanged, with a meter around `fit_batch`. It uses none of sweep.
+
+    python own_script.py OUT.json train.py hparams.yaml --flags
+
+The first real batch is fitted for three updates. The peak is that of the last.
+"""
+
+import gc
+import importlib
+import io
+import json
+import os
+import runpy
+import sys
+from pathlib import Path
+from typing import Any
+
+import sentencepiece
+import speechbrain as sb
+import torch
+import torchaudio
+from speechbrain.utils.parameter_transfer import Pretrainer
+from torch.profiler import ProfilerActivity, profile, record_function
+
+_PAST_ANY_WARMUP = 50_013
+
+
+def held_bytes() -> int:
+    gc.collect()
+    tensors = [each for each in gc.get_objects() if issubclass(type(each), torch.Tensor)]
+    storages = (each.untyped_storage() for each in tensors if each.layout == torch.strided)
+    return sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
+
+
+def metered(brain: Any, train_set: Any, epoch: int, enable: bool) -> None:
+    brain.on_stage_start(sb.Stage.TRAIN, epoch)
+    brain.modules.train()
+    brain.nonfinite_count = 0
+    batch = next(iter(train_set))
+    held = peak = held_bytes()
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as trace:
+        for update in range(3):
+            with record_function(f"update {update}"):
+                brain.optimizer_step = _PAST_ANY_WARMUP
+                for brain.step in range(1, brain.grad_accumulation_factor + 1):
+                    brain.fit_batch(batch)
+    events = trace.profiler.kineto_results.events()
+    last = next(each.start_ns() for each in events if each.name() == "update 2")
+    for event in sorted((e for e in events if e.name() == "[memory]"), key=lambda e: e.start_ns()):
+        held += event.nbytes()
+        peak = max(peak, held) if event.start_ns() >= last else held
+    fields = vars(batch) if hasattr(batch, "batchsize") else dict(enumerate(batch))
+    shapes = {
+        name: [list(each.data.shape), each.lengths.tolist()]
+        if hasattr(each, "lengths")
+        else [list(each.shape)]
+        for name, each in fields.items()
+        if hasattr(each, "lengths") or isinstance(each, torch.Tensor)
+    }
+    rate = getattr(brain.hparams, "sample_rate", 16_000)
+    Path(OUT).write_text(json.dumps({"peak": peak, "shapes": shapes, "sample_rate": rate}))
+    os._exit(0)
+
+
+def load_a_tokenizer(pretrainer: Pretrainer, *args: Any) -> None:
+    """In place of a download. Weights stay random, which changes no size."""
+    for each in pretrainer.loadables.values():
+        if isinstance(each, sentencepiece.SentencePieceProcessor):
+            model = io.BytesIO()
+            sentencepiece.SentencePieceTrainer.train(
+                sentence_iterator=iter(["THE QUICK BROWN FOX JUMPS OVER THE LAZY DOG"]),
+                model_writer=model, model_type="char",
+            )  # fmt: skip
+            each.load_from_serialized_proto(model.getvalue())
+
+
+def transducer_loss(
+    logits: Any, targets: Any, frames: Any, tokens: Any, blank_index: int, use_torchaudio: bool
+) -> torch.Tensor:
+    frames, tokens = (frames * logits.shape[1]).round(), (tokens * targets.shape[1]).round()
+    return torchaudio.functional.rnnt_loss(
+        logits, targets.int(), frames.int(), tokens.int(), blank_index
+    )
+
+
+if __name__ == "__main__":
+    OUT, *sys.argv = sys.argv[1:]
+    sb.Brain._fit_train = metered
+    Pretrainer.collect_files, Pretrainer.load_collected = lambda *args, **more: {}, load_a_tokenizer
+    # What the recipes of SpeechBrain 1.1.0 call, and 1.1.2 has renamed or dropped.
+    importlib.import_module("speechbrain.nnet.losses").transducer_loss = transducer_loss
+    for name in ("Tacotron2", "HifiGAN"):
+        models = importlib.import_module(f"speechbrain.lobes.models.{name}")
+        vars(models).setdefault("mel_spectogram", vars(models).get("mel_spectrogram"))
+    sys.path[0] = str(Path(sys.argv[0]).resolve().parent)
+    runpy.run_path(sys.argv[0], run_name="__main__")

@@ -1,0 +1,1 @@
+"""A SpeechBrain recipe whole: its own script, objects, Brain and `fit_batch`."""

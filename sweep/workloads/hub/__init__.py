@@ -1,0 +1,1 @@
+"""Hugging Face models: how each is built, and what each kind takes."""

@@ -1,0 +1,80 @@
+"""`model=brain`: a SpeechBrain recipe with its own training script."""
+
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from sweep.config.schema.model import BrainRecipe
+from sweep.errors import SweepError
+from sweep.replacing import replaced
+from sweep.workloads.model import LoadedModel
+from sweep.workloads.recipes.recipe import Recipe
+from sweep.workloads.sources.packages import import_speechbrain
+from sweep.workloads.sources.user_code import read_definition
+
+import_speechbrain()  # first, for its message if torchaudio does not match
+
+from speechbrain.utils.run_opts import RunOptions  # noqa: E402
+
+from sweep.workloads.brain.collating import own_collate  # noqa: E402
+from sweep.workloads.brain.finding import find_script  # noqa: E402
+from sweep.workloads.brain.hparams import build_hparams  # noqa: E402
+from sweep.workloads.brain.main_block import MainBlock  # noqa: E402
+from sweep.workloads.brain.model import BrainModel  # noqa: E402
+from sweep.workloads.brain.offline import offline  # noqa: E402
+from sweep.workloads.brain.script import Script  # noqa: E402
+from sweep.workloads.brain.substitutes import Substitutes  # noqa: E402
+
+# The task sets the precision, and the rest would start something that is not the step.
+_RUN_OPTIONS = {
+    "precision": "fp32", "eval_precision": "fp32", "auto_mix_prec": False,
+    "bfloat16_mix_prec": False, "profile_training": False, "data_parallel_backend": False,
+}  # fmt: skip
+
+
+def load(config: BrainRecipe, device: torch.device) -> LoadedModel:
+    recipe = Recipe(config.recipe, config.overlay, config.overrides)
+    path, precision = find_script(recipe, config.script), recipe.precision() or "fp32"
+    scratch = tempfile.TemporaryDirectory(prefix="sweep-recipe-")
+    stand_ins: list[str] = []
+    options = RunOptions.from_dictionary(_RUN_OPTIONS | {"device": str(device)})
+    with ExitStack() as stack:
+        # The worker is on its card already, and a prediction has none.
+        stack.enter_context(replaced(torch.cuda, "set_device", lambda index: None))
+        script = Script(path)
+        construction = script.construction(config.brain_class)
+        if not config.pretrained:
+            texts = read_definition(recipe.file, "recipe") + script.text + str(config.overrides)
+            stack.enter_context(offline("huggingface" in texts or "transformers" in texts))
+        substitutes = Substitutes(stand_ins, device, config.pretrained)
+        hparams = build_hparams(recipe, path, Path(scratch.name), substitutes)
+        if config.pretrained:
+            _load_pretrained(hparams)
+        given = {"parse_arguments": (config.recipe, options, ""), "load_hyperpyyaml": hparams}
+        main = MainBlock(script, construction, given)
+        brain = main.run()
+        collate = own_collate(script, hparams)
+    if not any(True for _ in brain.modules.children()):
+        raise SweepError(
+            f"{script.where(construction)}: the Brain is given no modules. Check model.script."
+        )
+    model = BrainModel(brain, hparams, script.text, collate)
+    model.scratch, model.stand_ins, model.may_download = scratch, stand_ins, config.pretrained
+    model.stand_ins += main.not_run
+    model.precisions = {True: precision, False: hparams.get("eval_precision", "fp32")}
+    model.facts = {
+        "script": path.name,
+        "timed": [f"{type(brain).__name__}.fit_batch ({path.name})"],
+        "weights": "pretrained where the recipe has them" if config.pretrained else "random",
+    }
+    return model
+
+
+def _load_pretrained(hparams: dict[str, Any]) -> None:
+    for each in hparams.values():
+        if type(each).__name__ == "Pretrainer":
+            each.collect_files()
+            each.load_collected()

@@ -1,0 +1,1 @@
+"""The user's own way from a batch to the loss."""

@@ -1,0 +1,75 @@
+"""The weights as people hold them: their type, quantised, with LoRA, frozen, or edited at will."""
+
+from fnmatch import fnmatchcase
+
+import torch
+from torch import nn
+
+from sweep.config.schema.model import Model
+from sweep.errors import SweepError, suggest
+from sweep.runner.conditions import DTYPES
+from sweep.runner.memory.oom import is_out_of_memory
+from sweep.workloads.model import LoadedModel
+from sweep.workloads.sources.blame import located
+from sweep.workloads.sources.user_code import locate_here
+from sweep.workloads.transforms.lora import add_lora
+from sweep.workloads.transforms.quantize import quantize
+
+
+def cast_weights(model: LoadedModel, dtype: str) -> None:
+    """Before the move to the device, which may have no room for them in fp32."""
+    if dtype == "fp32":
+        return
+    if dtype != "saved" and _commonest(model.module) != DTYPES[dtype]:
+        model.module.to(DTYPES[dtype])
+    found = _commonest(model.module)
+    model.half = next((name for name, each in DTYPES.items() if each == found), None)
+
+
+def edit_weights(model: LoadedModel, config: Model, device: torch.device | None) -> None:
+    """On the device. With none, this only checks the settings, and quantises nothing."""
+    if config.quantize not in (None, "none"):
+        quantize(model, str(config.quantize), device)
+    if config.lora and config.lora.r:
+        add_lora(model, config.lora)
+    for pattern in config.freeze or []:
+        _freeze(model.module, pattern)
+    if config.transform:
+        _transform(model, config.transform)
+
+
+def _commonest(module: nn.Module) -> torch.dtype | None:
+    sizes: dict[torch.dtype, int] = {}
+    for each in module.parameters():
+        if each.is_floating_point() and not nn.parameter.is_lazy(each):
+            sizes[each.dtype] = sizes.get(each.dtype, 0) + each.numel()
+    return max(sizes, key=sizes.__getitem__, default=None)
+
+
+def _freeze(module: nn.Module, pattern: str) -> None:
+    """A pattern matches whole parts of a dotted name, anywhere in it."""
+    named = dict(module.named_parameters(remove_duplicate=False))
+    found = [each for name, each in named.items() if fnmatchcase(f".{name}.", f"*.{pattern}.*")]
+    if not found:
+        parts = {part for name in named for part in name.split(".") if not part.isdigit()}
+        raise SweepError(f"model.freeze: no weight matches {pattern}. {suggest(pattern, parts)}")
+    for each in found:
+        each.requires_grad_(False)
+
+
+def _transform(model: LoadedModel, name: str) -> None:
+    function = locate_here(name, "model.transform")
+    try:
+        made = function(model.module)
+    except Exception as error:
+        if isinstance(error, SweepError) or is_out_of_memory(error):
+            raise
+        raise SweepError(
+            f"model.transform={name} failed: {located(error)}. Correct it there."
+        ) from error
+    if not isinstance(made, nn.Module | None):
+        raise SweepError(
+            f"model.transform={name} returned a {type(made).__name__}. Return a module, or "
+            "edit the model in place and return nothing."
+        )
+    model.module = model.module if made is None else made
