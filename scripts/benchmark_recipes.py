@@ -139,10 +139,8 @@ def main(checkout: str, only: str = "") -> int:
         elif "Cannot predict" not in predicted and "trace cannot" not in predicted:
             missed += 1
         missed += abs(peak / own - 1) > 0.02
-        print(
-            f"{kind}: own script {own / 2**20:,.1f} MiB, ours {peak / own - 1:+.2%}, predicted {said}",
-            flush=True,
-        )
+        found = f"own script {own / 2**20:,.1f} MiB, ours {peak / own - 1:+.2%}"
+        print(f"{kind}: {found}, predicted {said}", flush=True)
     return int(missed > 0)
 
 

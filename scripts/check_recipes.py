@@ -34,7 +34,7 @@ from sweep.workloads.tasks.setup import Setup
 
 # Short, since the question is whether the step runs. Emulated bf16 would take many times as long.
 SETTINGS = ["model=brain", "task=train", "hardware=cpu", "hardware.precision=fp32", "batch_size=2"]
-SECONDS, TOKENS = 1, 16
+SECONDS, TOKENS = 1.1, 16
 HUB = re.compile(r"^[^#]*(huggingface|transformers\.|from_hparams)", re.MULTILINE)
 
 
@@ -60,6 +60,8 @@ def cases(checkout: Path, with_hub: bool) -> list[Case]:
 
 
 def step(case: Case, overrides: list[str]) -> None:
+    if fixed := re.search(r"^signal_length_s: (\d+)", case.recipe.read_text(), re.MULTILINE):
+        overrides = [f"seq_len={fixed[1]}", *overrides]  # Some of these models take no other.
     named = [f"model.recipe={case.recipe}", f"model.script={case.script}"]
     point = build_grid([*SETTINGS, *named, *overrides], multirun=False).shared
     model, device = load_model(point.model), open_device("cpu")

@@ -149,7 +149,7 @@ def predict(
 
     given = inspect.signature(measure).bind(overrides, inputs, **options)
     given.apply_defaults()
-    weights = getattr(getattr(overrides, "__self__", overrides), "parameters", list)()
+    weights: Any = getattr(getattr(overrides, "__self__", overrides), "parameters", list)()
     device = device or ("cuda" if any(each.is_cuda for each in weights) else "cpu")
     return predict_module(overrides, inputs, *_settings(given.arguments, device=device))
 

@@ -33,7 +33,10 @@ def commands(page):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "command", commands(REPO / "docs/own-model.md"), ids=lambda c: " ".join(c[:2])
+    "command",
+    commands(REPO / "docs/own-model.md")
+    + [each for each in commands(REPO / "docs/recipes.md") if "examples/" in each[1]],
+    ids=lambda command: " ".join(command[:2]),
 )
 def test_measure_your_own_model(command):
     if "model=hf" in command:
@@ -50,6 +53,9 @@ def test_measure_your_own_model(command):
     done = cli(*command, "tracking=none")
 
     assert done.returncode == 0, done.stderr
+    if command[0] == "match":
+        assert re.match(r"model.overrides.d_model=\d+ gives", done.stdout)
+        return
     assert "Timed: " in done.stderr
     assert all(r.time_s.n == 10 and r.peak_memory_bytes.max > 0 for r in sweep.load("outputs"))
     assert {path.parts[0] for path in set(Path().rglob("*")) - before} == {"outputs"}
@@ -77,7 +83,7 @@ class Parsed(Exception):
 
 def check(command, monkeypatch):
     """All that can be checked without measuring: the flags, and that the keys compose."""
-    if command[0] not in ("ui", "list", "sync", "doctor", "compare", "report"):
+    if command[0] not in ("ui", "list", "sync", "doctor", "compare", "report", "match"):
         assert run([*command, "--cfg", "job"]) == 0
         return
 
@@ -94,12 +100,17 @@ def check(command, monkeypatch):
         monkeypatch.delattr(Parser, "parse_args")
         monkeypatch.delattr(Parser, "parse_intermixed_args")
     words = [word for value in options.values() if isinstance(value, list) for word in value]
-    keys = [word for word in words if "=" in word or command[0] in ("ui", "doctor")]
+    keys = [
+        word
+        for word in words
+        if ("=" in word and "over=" not in word) or command[0] in ("ui", "doctor")
+    ]
     assert run([*keys, "-m", "--cfg", "job"]) == 0
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_commands_parse_and_compose(page, monkeypatch):
+    Path("examples").symlink_to(REPO / "examples")
     for command in commands(page):
         check(command, monkeypatch)
 

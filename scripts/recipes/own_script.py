@@ -42,7 +42,8 @@ def metered(brain: Any, train_set: Any, epoch: int, enable: bool) -> None:
         for update in range(3):
             with record_function(f"update {update}"):
                 brain.optimizer_step = _PAST_ANY_WARMUP
-                for brain.step in range(1, brain.grad_accumulation_factor + 1):
+                for step in range(brain.grad_accumulation_factor):
+                    brain.step = step + 1
                     brain.fit_batch(batch)
     events = trace.profiler.kineto_results.events()
     last = next(each.start_ns() for each in events if each.name() == "update 2")

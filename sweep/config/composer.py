@@ -18,6 +18,7 @@ from typing import Any
 import yaml
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.utils import setup_globals
 from hydra.errors import ConfigCompositionException, HydraException, MissingConfigException
 from hydra.types import RunMode
@@ -61,7 +62,7 @@ class Composer:
                     "model/, data/ or experiment/ folders."
                 )
             if _is_a_project(folder):  # Its files must not take the place of ours.
-                search_path.append("command-line", f"file://{folder}")
+                search_path.append("command-line", f"file://{folder}", SearchPathQuery("main"))
             else:
                 search_path.prepend("command-line", f"file://{folder}")
         self.loader = ConfigLoaderImpl(search_path)

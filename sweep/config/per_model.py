@@ -19,7 +19,8 @@ def for_this_model(typed: dict[str, Any], models: list[Any], composer: Composer)
     own = composer.compose(typed).model_choice
     compositions = (composer.compose(typed | {"model": each}) for each in models)
     configs = {each.model_choice: each.values["model"] for each in compositions}
-    kept, only = {}, {}
+    kept: dict[str, Any] = {}
+    only: dict[str, Any] = {}
     for key, value in typed.items():
         if key.startswith(_FOR):
             name, _, rest = key.removeprefix(_FOR).partition(".")

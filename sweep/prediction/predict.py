@@ -111,6 +111,7 @@ def _result(
     if kernels := watch.attention_kernels:
         model.notes.append(f"It assumes {' and '.join(kernels)} for fused attention.")
     peak, native = watch.ledger.peak(workload.parts), runtimes(workload.opaque())
+    sizes: dict[str, Any] = watch.whole_sizes
     result = Result(
         status="ok",
         source="predicted",
@@ -121,6 +122,7 @@ def _result(
         flops=flops.by_type.total() if flops.by_type else None,
         flops_missing=[*flops.missing, *native] or None,
         parameters=model.count_parameters(),
+        **sizes,
         scope=scope_of(model, conditions),
         workload=model.describe() | {"inputs": inputs},
         environment=conditions.environment,
@@ -156,6 +158,7 @@ class _Watch(StorageWatch):
         )
         self.target = target.target
         self.calls: list[Call] = []
+        self.whole_sizes: dict[str, int] = {}
         self.attention_kernels: dict[str, None] = {}
 
     def call(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -186,11 +189,13 @@ def _trace(
     """Fills the watch's ledger. Returns the inputs' shapes."""
 
     def end(phase: Phase) -> None:
-        parts = {
-            storage_key(tensor.untyped_storage()): part
-            for part, tensors in reversed(workload.holdings(batch).items())
-            for tensor in dense_pieces(tensors, watch.target)
-        }
+        parts: dict[int, str] = {}
+        for part, tensors in reversed(workload.holdings(batch).items()):
+            storages = (each.untyped_storage() for each in dense_pieces(tensors, watch.target))
+            sizes = {storage_key(storage): storage.nbytes() for storage in storages}
+            parts |= dict.fromkeys(sizes, part)
+            if field := workload.whole_sizes.get(part):
+                watch.whole_sizes[field] = max(watch.whole_sizes.get(field, 0), sum(sizes.values()))
         watch.ledger.end_phase(phase, parts)
 
     if workload.first_step_differs:

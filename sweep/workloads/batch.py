@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sweep.runner.memory.survey import survey
+from sweep.runner.memory.survey import is_code, survey
 from sweep.runner.tensors import leaves
 
 
@@ -57,7 +57,7 @@ class Batch:
 
 def _is_copied(leaf: object) -> bool:
     """Whether it is data that a step could change, such as a cache of keys and values."""
-    return not callable(leaf) and any(
+    return not is_code(leaf) and any(
         hasattr(leaf, name) for name in ("__dict__", "__slots__", "__array__")
     )
 

@@ -36,7 +36,8 @@ def known_cause(
     error: BaseException, point: Point, precision: str | None
 ) -> UnsupportedError | None:
     for frame, _ in traceback.walk_tb(error.__traceback__):
-        owner = frame.f_locals.get("self")
+        if not isinstance(owner := frame.f_locals.get("self"), nn.Module):
+            continue
         if isinstance(owner, nn.RNNBase) and precision and not _runs(owner, precision):
             return UnsupportedError(
                 f"This CPU cannot run an {owner.mode} in {precision}. Use hardware.precision=fp32."

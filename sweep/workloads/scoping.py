@@ -50,9 +50,10 @@ def _heading(types: str, conditions: Conditions) -> str:
 def with_precision(result: Result, asked: str, by_type: Counter[str]) -> Result:
     """Says so if the FLOPs, which are given by type, were not in the type that was asked for."""
     total = by_type.total()
-    if by_type[asked] >= (1 - _STRAY_SHARE) * total:
-        return result
     assert result.scope
+    in_int8 = by_type["int8"] if "int8_dynamic" in (result.scope.weights or "") else 0
+    if by_type[asked] + in_int8 >= (1 - _STRAY_SHARE) * total:
+        return result
     shares = {name: flops / total for name, flops in by_type.most_common() if flops}
     ran = " and ".join(f"{share:.0%} in {name}" for name, share in shares.items())
     precision, environment = (

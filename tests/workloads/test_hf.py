@@ -146,3 +146,46 @@ def test_experts(monkeypatch):
     if torch.__version__ >= CUDA_FROM:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
         assert predict(point(*line, "hardware=a100_40gb")).flops == real.flops
+
+
+def test_an_encoder_decoder_whole_with_its_own_loss():
+    sizes = {
+        "d_model": 16,
+        "d_ff": 16,
+        "num_layers": 1,
+        "num_heads": 2,
+        "d_kv": 8,
+        "vocab_size": 50,
+    }
+    line, reference = local_hf("T5", "T5ForConditionalGeneration", **sizes)
+    line += ["seq_len=20", "task=train", "model.decoder=true", "data.target_ratio=0.5"]
+    result = measured(*line)
+    assert result.gradients_bytes == 4 * reference.num_parameters()
+    assert result.workload["inputs"] == ["int64[1, 20]", "int64[1, 10]"]
+    assert (result.scope.left_out, result.scope.stand_ins) == ([], [])
+    assert predict(point(*line)).peak_bytes == pytest.approx(result.peak_bytes, 0.02)
+
+
+def test_an_image_model_with_a_chosen_head_at_any_side():
+    sizes = {"hidden_size": 12, "num_hidden_layers": 1, "intermediate_size": 8, "num_labels": 3}
+    line, _ = local_hf("ViT", "ViTModel", **sizes)
+    result = measured(
+        *line, "model.class=AutoModelForImageClassification", "seq_len=48", "task=backward"
+    )
+    assert result.scope.timed == ["ViTForImageClassification"]
+    assert (result.workload["inputs"], result.workload["unit"]) == (
+        ["float32[1, 3, 48, 48]"],
+        "pixels",
+    )
+    assert "cross-entropy" in result.scope.loss
+    with pytest.raises(SweepError, match=r"no class .* for a ViT.*ViTForImageClassification"):
+        loaded(*line, "model.class=BertForImageClassification")
+
+
+def test_a_vocoder_makes_seq_len_seconds():
+    line, reference = local_hf("SpeechT5HifiGan", "SpeechT5HifiGan", upsample_initial_channel=16)
+    model, feed = loaded(*line, "seq_len=0.8")
+    assert model.forward(feed.batch(torch.device("cpu"))).shape == (1, 0.8 * 16_000)
+    result = measured(*line, "seq_len=0.8", "task=inference")
+    assert result.real_time_factor == pytest.approx(result.time_s.mean / 0.8)
+    assert result.parameters.total == reference.num_parameters()

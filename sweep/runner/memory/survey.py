@@ -14,7 +14,7 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from importlib.machinery import EXTENSION_SUFFIXES
 from itertools import pairwise
 from pathlib import Path
@@ -80,7 +80,7 @@ def survey(*roots: object, follow_code: bool = True) -> Survey:
             found.packed.append(item)
         elif issubclass(kind, types.FunctionType | type):
             pending += _named_by(item) if follow_code else ()
-        elif follow_code or not callable(item):
+        elif follow_code or not is_code(item):
             if issubclass(kind, nn.Module) and id(item) not in inside and _is_above(item, roots):
                 continue
             if issubclass(kind, nn.Module):
@@ -91,6 +91,12 @@ def survey(*roots: object, follow_code: bool = True) -> Survey:
                 found.opaque.append(f"{kind.__module__}.{kind.__name__}")
             pending += reversed(gc.get_referents(item))
     return found
+
+
+def is_code(item: object) -> bool:
+    """Not all that can be called is: a graph of PyTorch Geometric is data."""
+    kinds = (types.FunctionType, types.MethodType, types.BuiltinFunctionType, partial)
+    return issubclass(type(item), (*kinds, type, nn.Module))
 
 
 @cache

@@ -48,7 +48,7 @@ class Augmentation:
             changes.append(
                 f"makes the input {abs(longer):.0%} {'longer' if longer > 0 else 'shorter'}"
             )
-        self.applied[key] = f"{key}, which {' and '.join(changes)}" if changes else key
+        self.applied[key] = f"{key} (which {' and '.join(changes)})" if changes else key
 
 
 def _augments(value: Any) -> bool:

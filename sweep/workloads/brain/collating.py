@@ -23,7 +23,7 @@ def own_collate(script: Script, hparams: dict[str, Any]) -> Collate | None:
             # It is made among the data sets, so run only the statements that it comes from.
             needed = needed_for([name], function.body) - {each.arg for each in function.args.args}
             steps = [each for each in function.body if bound(each) & needed]
-            names = script.names | {"hparams": hparams}
+            names: dict[str, Any] = script.names | {"hparams": hparams}
             script.run(steps, names)
             if _is_own(found := names.get(name.id)):
                 return found

@@ -124,7 +124,7 @@ class Fields:
         special = {self._hparams.get(key) for key in _SPECIAL}
         usable = [n for n in range(1, 2 * _DISTINCT_IDS + 1) if n not in special][:_DISTINCT_IDS]
         # A language model's length is that of what it reads, which has the mark already.
-        marks = [end for end in ("bos", "eos") if end in name.split("_")]
+        marks: list[str] = [end for end in ("bos", "eos") if end in name.split("_")]
         rows = []
         for item, count in enumerate(self._counts()):
             row = [
@@ -152,8 +152,8 @@ class SimulatedBatch(PaddedBatch):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        vars(self)[name] = self._make(name)
-        return vars(self)[name]
+        setattr(self, name, made := self._make(name))
+        return made
 
     def __getitem__(self, key: Any) -> Any:
         return getattr(self, key) if isinstance(key, str) else self.at_position(key)

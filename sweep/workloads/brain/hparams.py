@@ -17,7 +17,7 @@ from sweep.runner.internals.dispatch import unwatched
 from sweep.runner.memory.oom import is_out_of_memory
 from sweep.runner.tensors import leaves
 from sweep.workloads.brain.absent import Absent
-from sweep.workloads.brain.substitutes import Substitutes
+from sweep.workloads.brain.substitutes import Substitutes, current_name
 from sweep.workloads.recipes import document
 from sweep.workloads.recipes.recipe import Recipe
 from sweep.workloads.sources.blame import located
@@ -74,7 +74,7 @@ def _maker(kind: str, target: str, node: Node, substitutes: Substitutes) -> Call
         try:
             if not (made := substitutes.of(target, kwargs)):
                 with unwatched():  # as in `Script`
-                    made = locate(target, where)
+                    made = locate(current_name(target), where)
             if kind != "!name":
                 return made(*args, **kwargs)
             is_callable = inspect.isclass(made) or inspect.isroutine(made)

@@ -6,6 +6,7 @@ or if it acts on the Brain, on the recipe or on a module.
 """
 
 import ast
+import contextlib
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -139,9 +140,24 @@ class MainBlock:
 
     def _leave_absent(self, statement: ast.stmt, why: str) -> None:
         where = self._script.where(statement)
+        fix = "Add model.pretrained=true" if "download" in why else "Make it in the recipe instead"
+
+        def absent(name: str) -> Absent:
+            return Absent(f"The step needs {name}, which {where} makes, but {why}. {fix}.")
+
         for name in {name for each in _leaves([statement]) for name in bound(each)}:
-            said = f"The step needs {name}, which {where} makes, but {why}."
-            self._script.names.setdefault(name, Absent(f"{said} Make it in the recipe instead."))
+            self._script.names.setdefault(name, absent(name))
+        for target in _targets(statement):  # such as `hparams["asr_model"]`, if it has none yet
+            if isinstance(target, ast.Attribute | ast.Subscript) and not self._exists(target):
+                with contextlib.suppress(Exception):
+                    self._assign(statement, [target], absent(ast.unparse(target)))
+
+    def _exists(self, target: ast.expr) -> bool:
+        try:
+            self._script.value(ast.parse(ast.unparse(target), mode="eval").body)
+        except Exception:
+            return False
+        return True
 
 
 def bound(statement: ast.stmt) -> set[str]:

@@ -103,7 +103,7 @@ class BrainModel(LoadedModel):
         first = next(iter(given.values()))
         items = len(first[0] if isinstance(first, tuple) else first)
         batch = SimulatedBatch(items, _refuse)
-        vars(batch).update({"id": [f"item{number}" for number in range(items)]} | given)
+        batch.__dict__.update({"id": [f"item{number}" for number in range(items)]} | given)
         return Batch((batch,))
 
     def _recording(self, make: Callable[[str], Any]) -> Callable[[str], Any]:

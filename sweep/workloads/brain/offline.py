@@ -63,7 +63,7 @@ def _holds_no_checkpoint(*args: Any) -> tuple[bool, str, bool]:
     return False, "", False
 
 
-def _from_config(kind: Any, source: str, *args: Any, config: Any = None, **kwargs: Any) -> Any:
+def _from_config(kind: Any, /, source: str, *args: Any, config: Any = None, **kwargs: Any) -> Any:
     if kwargs.get("quantization_config"):
         raise SweepError("Its weights are quantised as they load. Add model.pretrained=true.")
     options = {key: kwargs.pop(key) for key in _OF_THE_MODEL if key in kwargs}

@@ -36,7 +36,9 @@ class Substitutes:
         name = target.rpartition(".")[2] if target.startswith("speechbrain.") else ""
         if name == "AddNoise" and kwargs.get("csv_file"):
             return self._noise
-        return {"AddReverb": self._reverb, "transducer_loss": self._transducer_loss}.get(name)
+        if name == "AddReverb":
+            return self._reverb
+        return self._transducer_loss if name == "transducer_loss" else None
 
     def _used(self, clause: str) -> None:
         if clause not in self._stand_ins:
@@ -84,6 +86,12 @@ class Substitutes:
             reduction=reduction,
             fused_log_softmax=use_torchaudio,
         )
+
+
+def current_name(target: str) -> str:
+    """SpeechBrain 1.1.2 has mended a spelling that earlier recipes use."""
+    is_theirs = target.startswith("speechbrain.")
+    return target.replace(".mel_spectogram", ".mel_spectrogram") if is_theirs else target
 
 
 def _idle(*args: Any, **kwargs: Any) -> Idle:

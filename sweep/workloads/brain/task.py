@@ -110,7 +110,7 @@ class BrainTask(OwnStep):
         raise Stop(*(each for each in args if not isinstance(each, nn.Module)))
 
     def holdings(self, batch: Batch | None) -> dict[str, list[Tensor]]:
-        others = [weight for module in self._others for weight in module.parameters()]
+        others: list[Tensor] = [weight for module in self._others for weight in module.parameters()]
         return super().holdings(batch) | {"other_modules": others}
 
     def attached(self) -> list[Tensor]:

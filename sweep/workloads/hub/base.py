@@ -61,8 +61,8 @@ class HubModel(LoadedModel):
         ids = torch.randint(text.vocab_size, (len(given), length), generator=generator)
         ids = ids.to(given.device)
         self.note(f"The decoder reads {length} tokens.")
-        labels = ids if "labels" in self._parameters else None
-        return Batch((), batch.kwargs | {"decoder_input_ids": ids}, labels=labels)
+        targets = ids if "labels" in self._parameters else None
+        return Batch((), batch.kwargs | {"decoder_input_ids": ids}, labels=targets)
 
     def decoder_limit(self) -> int | None:
         text = self.config.get_text_config(decoder=True)

@@ -127,3 +127,5 @@ def _merge(mapping: Node, key: str, value: Node) -> None:
             _merge(old, inner, item)
     else:
         put(mapping, key, value)
+        if old is None:  # HyperPyYAML resolves in order, and the file's own keys may refer to it.
+            mapping.value.insert(0, mapping.value.pop())

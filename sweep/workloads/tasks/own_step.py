@@ -68,7 +68,7 @@ class OwnStep(ForwardTask):
         if self._task.has_optimizer:
             return name
         end = "end" if self._task.has_backward else "start"
-        return f"{name}, up to the {end} of its first backward pass"
+        return f"{name} up to the {end} of its first backward pass"
 
     def prepare(self) -> Batch:
         self._clear_gradients()

@@ -31,8 +31,8 @@ def add_lora(model: LoadedModel, config: Lora) -> None:
             "Name linear layers in model.lora.targets."
         ) from None
     adapted = [name for name, inner in module.named_modules() if hasattr(inner, "lora_A")]
-    ends = dict.fromkeys(name.rpartition(".")[2] for name in adapted)
-    where = ", ".join(ends) if len(ends) <= 8 else "linear layers"
+    kinds = dict.fromkeys(name.rpartition(".")[2] for name in adapted)
+    where = ", ".join(kinds) if len(kinds) <= 8 else "linear layers"
     model.facts["lora"] = f"with LoRA of rank {config.r} on {len(adapted)} layers ({where})"
 
 
