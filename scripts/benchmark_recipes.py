@@ -40,7 +40,13 @@ PINNED = {
     "encoder_layerdrop": "0.0",
     "num_workers": "0",
 }
-PINNED_INSIDE = {"speed_perturb": ("speeds", "[100]"), "add_noise": ("csv_file", "null")}
+SPEEDS = "speed_perturb"
+# For the script alone, which cannot download its corpora here.
+OWN_CORPORA = {
+    "add_noise": "{csv_file: null}",
+    "add_reverb": "{csv_file: tests/samples/annotation/RIRs.csv, "
+    "replacements: {rir_folder: tests/samples/RIRs}}",
+}
 
 
 def flags_of(checkout: Path, recipe: str) -> tuple[str, dict[str, str]]:
@@ -81,7 +87,6 @@ def compare(
     script, flags = flags_of(checkout, recipe)
     keys = set(re.findall(r"^(\w+):", (checkout / recipe).read_text(), re.MULTILINE))
     flags |= {key: value for key, value in PINNED.items() if key in keys}
-    inner = {key: pair for key, pair in PINNED_INSIDE.items() if key in keys}
     command = [sys.executable, Path(__file__).resolve().parent / "recipes/own_script.py"]
     command += [
         folder / "own.json",
@@ -91,10 +96,13 @@ def compare(
         f"--output_folder={folder}/own",
     ]
     command += [f"--{key}={value}" for key, value in flags.items()]
-    command += [f"--{key}={{{name}: {value}}}" for key, (name, value) in inner.items()]
+    command += [f"--{key}={value}" for key, value in OWN_CORPORA.items() if key in keys]
+    command += [f"--{SPEEDS}={{speeds: [100]}}"] if SPEEDS in keys else []
     done = subprocess.run(command, cwd=checkout, capture_output=True, text=True)
     if not (folder / "own.json").exists():
-        raise sweep.SweepError(f"Its own script failed: {done.stderr[-600:]}")
+        raise sweep.SweepError(
+            f"Its own script failed: {done.returncode} {done.stderr[-600:]}{done.stdout[-900:]}"
+        )
     own = json.loads((folder / "own.json").read_text())
     line = ["model=brain", f"model.recipe={checkout / recipe}", "task=train", "hardware=cpu"]
     line += [
@@ -107,7 +115,7 @@ def compare(
     line += [
         f"model.overrides.{k}={v}" for k, v in flags.items() if k in keys and "tests/" not in v
     ]
-    line += [f"model.overrides.{key}.{n}={v}" for key, (n, v) in inner.items() if v != "null"]
+    line += [f"model.overrides.{SPEEDS}.speeds=[100]"] if SPEEDS in keys else []
     (measured,) = sweep.run(line)
     try:
         (predicted,) = sweep.predict(line)

@@ -19,6 +19,8 @@ import sentencepiece
 import speechbrain as sb
 import torch
 import torchaudio
+from speechbrain.augment import preparation
+from speechbrain.utils import data_utils
 from speechbrain.utils.parameter_transfer import Pretrainer
 from torch.profiler import ProfilerActivity, profile, record_function
 
@@ -88,6 +90,8 @@ if __name__ == "__main__":
     OUT, *sys.argv = sys.argv[1:]
     sb.Brain._fit_train = metered
     Pretrainer.collect_files, Pretrainer.load_collected = lambda *args, **more: {}, load_a_tokenizer
+    data_utils.download_file = lambda *args, **more: None  # a list of trials
+    preparation.prepare_dataset_from_URL = lambda *args, **more: None
     # What the recipes of SpeechBrain 1.1.0 call, and 1.1.2 has renamed or dropped.
     importlib.import_module("speechbrain.nnet.losses").transducer_loss = transducer_loss
     for name in ("Tacotron2", "HifiGAN"):

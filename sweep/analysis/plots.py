@@ -41,9 +41,10 @@ def plot_curves(results: Results, path: Path) -> None:
     rows = -(-len(drawn) // columns)
     predicted = measured[0].source == "predicted"
     shown = [MEMORY] if predicted else [TIME, MEMORY, *further_quantities(measured)]
-    size = (5 * max(2, len(shown)), 4 + 0.22 * rows)
+    lines, across = (2, 2) if len(shown) == 4 else (1, len(shown))
+    size = (5 * max(2, across), 1 + 3 * lines + 0.22 * rows)
     figure = import_matplotlib()(figsize=size, dpi=130, layout="constrained")
-    panels = figure.subplots(1, len(shown), squeeze=False)[0]
+    panels = figure.subplots(lines, across, squeeze=False).flatten()
     for axes, quantity in zip(panels, shown, strict=True):
         title = f"Predicted {quantity.title.lower()}" if predicted else quantity.title
         _panel(axes, drawn, quantity, literal(title))

@@ -8,6 +8,7 @@ from rich.text import Text
 
 from sweep.analysis.compare.privacy import privacy_factors
 from sweep.analysis.growth.words import scaling_lines
+from sweep.analysis.latency import latency_tables
 from sweep.analysis.units import (
     fitting_unit,
     memory_unit,
@@ -23,7 +24,7 @@ from sweep.cli import remarks
 from sweep.config.grid import Grid
 from sweep.errors import printable
 from sweep.results.collection import Results
-from sweep.results.quantities import Unit, further_quantities
+from sweep.results.quantities import LATENCIES, Unit, further_quantities
 from sweep.results.result import Result, flatten
 
 _STATISTICS = ("mean", "std", "median", "min", "max")
@@ -41,6 +42,8 @@ def parts(results: Results, grid: Grid) -> Iterator[str | Table]:
         yield _prediction_table(results, grid.x)
     else:
         yield _main_table(results, grid.x)
+    for table in latency_tables(results, grid.x):
+        yield _table([table.header[0]], table.header[1:], table.rows)
     if scopes := remarks.scopes(results):
         yield scopes
     if not grid.search and (scaling := scaling_lines(results.curves())):
@@ -83,6 +86,7 @@ def _main_table(results: Results, x: str) -> Table:
     further = {
         quantity: fitting_unit(filter(None, map(quantity.value, results)), quantity.units)
         for quantity in further_quantities(results)
+        if quantity not in LATENCIES
     }
     rows = [
         [

@@ -18,6 +18,7 @@ from sweep.config.project import from_project
 from sweep.config.resolving import resolved
 from sweep.config.schema.model import LOADERS, Model, TorchModel
 from sweep.config.schema.point import Control, Point
+from sweep.config.schema.task import Generate, task_class
 from sweep.config.validation import validated
 from sweep.errors import SweepError, suggest
 from sweep.results.disk.folder import digest
@@ -241,6 +242,8 @@ def _point(
         values["model"] = from_project(values["model"], composer.folder)
     remember(secrets_in(values))
     model, choice = values["model"], composition.model_choice
+    if model.get("loader") == "hf" and task_class(values.get("task") or {}) is Generate:
+        model["decoder"] = True
     if not model.get("label"):
         kind = LOADERS.get(choice, Model)
         source = model.get(kind.named_by)

@@ -24,7 +24,7 @@ def check_precision(setup: Setup, workload: Workload, result: Result) -> Result:
         return result
     batch, counter = workload.prepare(), FlopCounter()
     try:
-        with counter:
+        with workload.briefly(), counter:
             workload.step(batch, lambda phase: None)
     except Exception:  # Some code cannot run while it is watched, and it has run unwatched.
         return result

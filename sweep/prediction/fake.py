@@ -17,6 +17,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+import numpy
 import torch
 from torch import Tensor, UntypedStorage, nn
 from torch._subclasses import fake_tensor
@@ -38,8 +39,9 @@ _MOST_INTEGERS = 2**24
 _MOST_FLOATS = 2**16
 _MOST_RANDOM_FLOATS = 64
 _NEEDS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
-# SpeechBrain's asks whether there is anything to overwrite, which changes no shape.
-_EITHER_WAY = ("ContrastiveLoss",)
+# These losses of SpeechBrain's ask whether there is anything to overwrite, and which order of the
+# speakers is best. Neither changes a shape.
+_EITHER_WAY = ("ContrastiveLoss", "PitWrapper")
 _CANNOT_TELL = (fake_tensor.DataDependentOutputException, fake_tensor.DynamicOutputShapeException)
 
 
@@ -54,6 +56,7 @@ def fake_tensors() -> Iterator[None]:
         _KnownValues(),
         as_for_real_tensors(),
         replaced(nn.Module, "_apply", _convert),
+        replaced(fake_tensor.FakeTensor, "numpy", _as_array),
         # It draws until the values are in range, and they have none.
         replaced(nn.init, "_no_grad_trunc_normal_", lambda tensor, *args, **kwargs: tensor),
     ):
@@ -78,6 +81,11 @@ def as_in_a_real_run(model: nn.Module) -> Iterator[None]:
         if hasattr(theirs, "is_fake_tensor"):
             stack.enter_context(replaced(theirs, "is_fake_tensor", lambda tensor: False))
         yield
+
+
+def _as_array(tensor: Tensor, **options: Any) -> Any:
+    """Of values that are known, such as lengths. Any others are refused as they are read."""
+    return numpy.array(tensor.tolist(), dtype=str(tensor.dtype).removeprefix("torch."))
 
 
 def _convert(top: nn.Module, change: Callable[[Tensor], Tensor], recurse: bool = True) -> nn.Module:

@@ -111,7 +111,7 @@ def _result(
     if kernels := watch.attention_kernels:
         model.notes.append(f"It assumes {' and '.join(kernels)} for fused attention.")
     peak, native = watch.ledger.peak(workload.parts), runtimes(workload.opaque())
-    sizes: dict[str, Any] = watch.whole_sizes
+    sizes: dict[str, Any] = watch.whole_sizes | workload.figures()
     result = Result(
         status="ok",
         source="predicted",
@@ -119,7 +119,7 @@ def _result(
         predicted_peak_memory_bytes=peak.total,
         predicted_memory_parts_bytes=peak.parts,
         peak_is_lower_bound=bool(native) or None,
-        flops=flops.by_type.total() if flops.by_type else None,
+        flops=flops.by_type.total() if flops.by_type and not workload.skips_ahead else None,
         flops_missing=[*flops.missing, *native] or None,
         parameters=model.count_parameters(),
         **sizes,
@@ -188,7 +188,10 @@ def _trace(
 ) -> list[str]:
     """Fills the watch's ledger. Returns the inputs' shapes."""
 
+    real_calls = 0
+
     def end(phase: Phase) -> None:
+        nonlocal real_calls
         parts: dict[int, str] = {}
         for part, tensors in reversed(workload.holdings(batch).items()):
             storages = (each.untyped_storage() for each in dense_pieces(tensors, watch.target))
@@ -197,6 +200,9 @@ def _trace(
             if field := workload.whole_sizes.get(part):
                 watch.whole_sizes[field] = max(watch.whole_sizes.get(field, 0), sum(sizes.values()))
         watch.ledger.end_phase(phase, parts)
+        if not phase.is_real:
+            del watch.calls[real_calls:]
+        real_calls = len(watch.calls)
 
     if workload.first_step_differs:
         workload.step(workload.prepare(), lambda phase: None)

@@ -53,7 +53,7 @@ class Explainer:
         self._include_prepare = include_prepare
         self._tree = Tree(model)
         trains = workload.run_backward is not None
-        self._outside = Layer((), "loss and optimiser", calls=int(trains))
+        self._outside = Layer((), workload.outside, calls=int(trains))
         self._output_bytes = 0
 
     def explain(self, measured: Result) -> Explanation:
@@ -177,10 +177,12 @@ class Explainer:
             ).peak
         self._start_at_zero("peak_bytes")
         rest: Counter[str] = Counter()
+        is_usual = self._workload.outside == Workload.outside
+        names = _REST | ({} if is_usual else {"activations": self._workload.outside})
         for block in ledger.alive_at_peak():
             part = block.part or "other"
             if block.owner is None:
-                rest[_REST.get(part, part)] += block.size
+                rest[names.get(part, part)] += block.size
             if block.owner is not None or part in ("activations", "optimizer_scratch"):
                 self._add(block.owner, "peak_bytes", block.size)
         rest["other"] += max(0, (explanation.measured_peak_bytes or 0) - peak.total)

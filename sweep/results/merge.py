@@ -60,7 +60,7 @@ def merge_rounds(rounds: list[Result]) -> Result:
     }
     fullest = max(rounds, key=lambda result: result.peak_bytes or 0)
     return replace(
-        pooled,
+        pooled.with_missed_chunks(),
         **centres,
         **_worst(rounds),
         curve=last.curve,
@@ -69,6 +69,7 @@ def merge_rounds(rounds: list[Result]) -> Result:
         memory_parts_bytes=fullest.memory_parts_bytes,
         throughput_per_s={k: v / slower for k, v in (first.throughput_per_s or {}).items()} or None,
         real_time_factor=first.real_time_factor and first.real_time_factor * slower,
+        inverse_real_time_factor=(rate := first.inverse_real_time_factor) and rate / slower,
         incidents=incidents or None,
         warnings=_distinct(result.warnings for result in rounds),
         environment=first.environment | {"finished": last.environment["finished"]},

@@ -36,6 +36,8 @@ class Quantity:
     predicted_field: str | None = None
     bound_field: str | None = None
     """The field that says that a result has only a lower bound."""
+    is_gated: bool = False
+    """Whether more of it fails `compare --fail-above`, as more time and memory do."""
 
     def is_bound(self, result: Result) -> bool:
         return bool(self.bound_field and getattr(result, self.bound_field))
@@ -75,11 +77,19 @@ MEMORY = Quantity(
     predicted_field="predicted_peak_memory_bytes",
     bound_field="peak_is_lower_bound",
 )
+LATENCIES = tuple(
+    Quantity(name, f"{stem}_s", title, TIME.units, rounds_field=f"{stem}_rounds_s", is_gated=True)
+    for name, stem, title in (
+        ("first_token", "time_to_first_token", "Time to the first token"),
+        ("per_token", "time_per_output_token", "Time per output token"),
+        ("chunk_latency", "chunk_latency", "Latency of a chunk"),
+    )
+)
 
 
 @cache
 def quantities() -> tuple[Quantity, ...]:
-    return (TIME, MEMORY, *plugins("sweep.quantities"))
+    return (TIME, MEMORY, *LATENCIES, *plugins("sweep.quantities"))
 
 
 def quantity_named(name: str) -> Quantity:

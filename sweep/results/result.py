@@ -108,6 +108,25 @@ class Result:
     """About how much it missed, if that is known."""
     flops_missing: list[str] | None = None
     """Operators that may multiply matrices and were not counted. `flops` is then a lower bound."""
+    inverse_real_time_factor: float | None = None
+    new_tokens: float | None = None
+    """How many were really made, for each item."""
+    time_to_first_token_s: Stats | None = None
+    time_to_first_token_rounds_s: Stats | None = None
+    time_per_output_token_s: Stats | None = None
+    time_per_output_token_rounds_s: Stats | None = None
+    token_gap_s: Stats | None = None
+    kv_cache_bytes: int | None = None
+    """At the last token, whether or not that is when the peak is."""
+    kv_cache_bytes_per_token: int | None = None
+    chunk_latency_s: Stats | None = None
+    """Of every chunk, in order, of each repeat in turn."""
+    chunk_latency_rounds_s: Stats | None = None
+    chunk_s: float | None = None
+    algorithmic_latency_s: float | None = None
+    missed_real_time_share: float | None = None
+    chunk_state_bytes: list[int] | None = None
+    """The size of the state after each chunk."""
 
     def to_dict(self) -> dict[str, Any]:
         """The contents of result.json."""
@@ -168,6 +187,12 @@ class Result:
     def precision(self) -> str | None:
         """For a heading, as in "fp32 weights, bf16 autocast"."""
         return (self.scope and self.scope.precision) or self.environment.get("precision")
+
+    def with_missed_chunks(self) -> "Result":
+        if not (self.chunk_latency_s and self.chunk_s):
+            return self
+        late = sum(each > self.chunk_s for each in self.chunk_latency_s.samples)
+        return replace(self, missed_real_time_share=late / self.chunk_latency_s.n)
 
     def qualifiers(self) -> dict[str, Any]:
         """What a table must show beside the figures, by the names of its columns."""

@@ -53,7 +53,7 @@ class Sample:
     """Each time of the phases that its last step had more than once."""
     memory: Count | None
     incidents: list[str]
-    quantities: dict[str, float]
+    quantities: dict[str, list[float]]
 
 
 @dataclass
@@ -93,13 +93,17 @@ def timed_pass(
     memory = meter.count()
     repetition.after(batch, output)
     outcome = workload.settle(output)
+    last = _phases(stamps[last_step:], device)
+    # Of a block, only the last step's marks are kept apart, so its time is taken from them too.
+    last_s = elapsed if steps == 1 else sum(map(sum, last.values()))
+    own = {name: [value] for name, value in outcome.quantities.items()}
     return Sample(
         time_s=device.team.most(elapsed) / steps,
         phases_s={name: sum(each) / steps for name, each in _phases(stamps, device).items()},
-        repeated_s={n: each for n, each in _phases(stamps[last_step:], device).items() if each[1:]},
+        repeated_s={name: each for name, each in last.items() if each[1:]},
         memory=memory,
         incidents=outcome.incidents + device.disturbances(),
-        quantities=outcome.quantities,
+        quantities=own | workload.timings(last_s, last),
     )
 
 

@@ -48,20 +48,24 @@ def summarize(
             )
     if "peak_memory_bytes" not in memory:
         warnings.append("The allocator keeps no peak on this device, so memory was not measured.")
-    own = ({name: [value] for name, value in sample.quantities.items()} for sample in samples)
-    return Result(
-        status="ok",
-        warnings=warnings,
-        time_s=time_s,
-        time_parts_s=phases or None,
-        time_repeated_parts_s=_gathered(sample.repeated_s for sample in samples) or None,
-        steps_per_sample=readings.steps_per_sample,
-        first_pass_s=readings.first_pass_s,
-        incidents=dict(incidents) or None,
-        process_peak_rss_bytes=host.peak_rss_bytes(),
-        **memory,
-        **workload.figures(),
-    ).with_sampled(_gathered(own))
+    own = _gathered(sample.quantities for sample in samples)
+    return (
+        Result(
+            status="ok",
+            warnings=warnings,
+            time_s=time_s,
+            time_parts_s=phases or None,
+            time_repeated_parts_s=_gathered(sample.repeated_s for sample in samples) or None,
+            steps_per_sample=readings.steps_per_sample,
+            first_pass_s=readings.first_pass_s,
+            incidents=dict(incidents) or None,
+            process_peak_rss_bytes=host.peak_rss_bytes(),
+            **memory,
+            **workload.figures(),
+        )
+        .with_sampled(own)
+        .with_missed_chunks()
+    )
 
 
 def _gathered(samples: Iterable[Mapping[str, list[float]]]) -> dict[str, Stats]:
@@ -69,4 +73,4 @@ def _gathered(samples: Iterable[Mapping[str, list[float]]]) -> dict[str, Stats]:
     for sample in samples:
         for name, each in sample.items():
             values[name] += each
-    return {name: Stats.of(each) for name, each in values.items()}
+    return {name: Stats.of(each) for name, each in values.items() if each}

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +18,8 @@ class Phase:
     """The part of memory for what the phase allocates, unless `holdings` names another."""
     frees: bool = False
     """Whether all of that ends with the phase, even on a thread that the meter cannot see."""
+    is_real: bool = True
+    """False for a trace's shortcut to a later state. Only what that leaves behind counts."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,10 @@ class Workload(ABC):
     """The warning for each. `{}` stands for when it happened."""
     never_warm = "The step was still not warm after {} passes. Raise warmup."
     """The error if `is_warm` stays false."""
+    outside = "loss and optimiser"
+    """What `explain` calls the work that is in no module."""
+    skips_ahead = False
+    """Whether a trace of it leaves steps out, and so has no count of FLOPs."""
     first_step_differs = False
     """Whether a step leaves more than the optimiser's state behind, so that a trace needs two."""
     run_backward: Callable[[Tensor], object] | None = None
@@ -80,6 +87,16 @@ class Workload(ABC):
     def companions(self, parameter: Tensor) -> list[Tensor]:
         """What is kept for one parameter, such as its gradient."""
         return []
+
+    def timings(
+        self, whole_s: float, phases_s: Mapping[str, list[float]]
+    ) -> dict[str, list[float]]:
+        """Samples of quantities, by field, that follow from one step's time and its marks."""
+        return {}
+
+    def briefly(self) -> AbstractContextManager[Any]:
+        """For a check that needs each kind of operator, but not every token or chunk."""
+        return nullcontext()
 
     def figures(self) -> dict[str, Any]:
         """Fields of the result that only the workload knows, once it has been measured."""

@@ -48,6 +48,8 @@ def curve_metrics(result: Result, step: int) -> list[Metric]:
     fields = {
         *result.sampled(),
         "unseen_bytes",
+        "kv_cache_bytes",
+        "missed_real_time_share",
         *(quantity.predicted_field for quantity in quantities()),
     }
     return [

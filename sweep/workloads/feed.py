@@ -33,6 +33,8 @@ class Feed:
         model, generator = self._model, torch.Generator().manual_seed(self._point.seed)
         with torch.no_grad():
             raw = self.raw(generator).to(device)
+            if model.takes_raw:
+                return raw
             if isinstance(self.data, PythonData):
                 return model.cast(model.take(raw))
             return model.cast(model.preprocess(raw, generator))

@@ -57,6 +57,10 @@ class LoadedModel:
     """The user's own way from a batch to the loss. It takes the place of `forward`."""
     half: str | None = None
     """The type that `model.dtype` gave the weights, if it is fp16 or bf16."""
+    takes_raw = False
+    """Whether its task runs the untimed stages too, on the data as it comes."""
+    generates = False
+    """Whether it is to make its targets, and so must not be given them."""
     batches_per_step = 1
     """The model's own accumulation, which `task.accumulation` replaces."""
 

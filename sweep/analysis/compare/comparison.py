@@ -1,6 +1,7 @@
 """Ratios of time and memory, with intervals and a verdict. docs/compare.md gives the method."""
 
 import math
+import statistics
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +11,7 @@ from sweep.analysis.units import counted
 from sweep.results.provenance import VARIABLES
 from sweep.results.quantities import MEMORY, TIME, Quantity, further_quantities
 from sweep.results.result import Result, flatten
+from sweep.results.stats import Stats
 
 # With one round, the noise between processes is unknown. So an interval must clear this as well.
 ONE_ROUND_MARGIN = 0.10
@@ -75,10 +77,15 @@ def compare_pairs(pairing: Pairing) -> Comparison:
     rounds = min((r.time_rounds_s.n if r.time_rounds_s else 1 for p in timed for r in p), default=1)
     interleaved = rounds > 1 and all(_sweep_of(a) == _sweep_of(b) for a, b in timed)
 
-    def time_ratio(pairs: list[tuple[Result, Result]]) -> Ratio | None:
-        if rounds == 1:
-            return _by_repeats(pairs, TIME)
-        return _by_rounds(pairs, rounds, interleaved)
+    def ratio_of(pairs: list[tuple[Result, Result]], quantity: Quantity) -> Ratio | None:
+        pairs = [pair for pair in pairs if all(map(quantity.stats, pair))]
+        if rounds == 1 or not quantity.rounds_field:
+            return _by_repeats(pairs, quantity)
+        return _by_rounds(pairs, quantity, rounds, interleaved) if pairs else None
+
+    def others(pairs: list[tuple[Result, Result]]) -> dict[str, Ratio] | None:
+        further = further_quantities(b for _, b in pairs)
+        return {q.name: found for q in further if (found := ratio_of(pairs, q))} or None
 
     points = [
         PointRatios(
@@ -86,14 +93,14 @@ def compare_pairs(pairing: Pairing) -> Comparison:
             b.curve.x_value,
             a.status,
             b.status,
-            time_ratio([(a, b)]) if a.time_s and b.time_s else None,
+            ratio_of([(a, b)], TIME) if a.time_s and b.time_s else None,
             _by_repeats([(a, b)], MEMORY),
-            _others([(a, b)]),
+            others([(a, b)]),
         )
         for a, b in pairing.pairs
         if b.curve
     ]
-    time = time_ratio(timed) if timed else None
+    time = ratio_of(timed, TIME) if timed else None
     margin = ONE_ROUND_MARGIN if rounds == 1 else 0
     slower_at, faster_at = (
         [p.x_value for p in points if _verdict(p.time, _POINT_MARGIN + margin) == word]
@@ -110,7 +117,7 @@ def compare_pairs(pairing: Pairing) -> Comparison:
         rounds,
         interleaved,
         _warnings(pairing),
-        _others(pairing.pairs),
+        others(pairing.pairs),
         slower_at=slower_at,
         faster_at=faster_at,
         scope_a=_scope(ours),
@@ -148,15 +155,10 @@ def _sweep_of(result: Result) -> Any:
     return result.environment.get("started")
 
 
-def _others(pairs: list[tuple[Result, Result]]) -> dict[str, Ratio] | None:
-    further = further_quantities(b for _, b in pairs)
-    return {q.name: found for q in further if (found := _by_repeats(pairs, q))} or None
-
-
 def _by_repeats(pairs: list[tuple[Result, Result]], quantity: Quantity) -> Ratio | None:
     estimate = of_median if quantity.centre == "median" else of_mean
     whole = (pair for pair in pairs if not any(map(quantity.is_bound, pair)))
-    both = ((quantity.stats(a), quantity.stats(b)) for a, b in whole)
+    both = ((_each_repeat(a, quantity), _each_repeat(b, quantity)) for a, b in whole)
     return ratio(
         [
             (estimate([*map(math.log, a.samples)]), estimate([*map(math.log, b.samples)]))
@@ -166,10 +168,22 @@ def _by_repeats(pairs: list[tuple[Result, Result]], quantity: Quantity) -> Ratio
     )
 
 
-def _by_rounds(pairs: list[tuple[Result, Result]], rounds: int, interleaved: bool) -> Ratio | None:
+def _each_repeat(result: Result, quantity: Quantity) -> Stats | None:
+    """The chunks of one stream are no independent samples, so each repeat gives its median."""
+    stats, repeats = quantity.stats(result), result.time_s.n if result.time_s else 0
+    if not (stats and repeats and quantity.rounds_field and stats.n > repeats):
+        return stats
+    each = stats.n // repeats
+    return Stats.of([statistics.median(stats.samples[n * each :][:each]) for n in range(repeats)])
+
+
+def _by_rounds(
+    pairs: list[tuple[Result, Result]], quantity: Quantity, rounds: int, interleaved: bool
+) -> Ratio | None:
     def logs(result: Result) -> list[float]:
-        assert result.time_rounds_s
-        return [*map(math.log, result.time_rounds_s.samples[:rounds])]
+        each = quantity.independent(result)
+        assert each
+        return [*map(math.log, each.samples[:rounds])]
 
     if not interleaved:
         ours, theirs = (of_rounds([logs(pair[side]) for pair in pairs]) for side in (0, 1))

@@ -1,6 +1,7 @@
 """Whether a comparison passes `--fail-above`."""
 
-from sweep.analysis.compare.comparison import Comparison
+from sweep.analysis.compare.comparison import ONE_ROUND_MARGIN, Comparison
+from sweep.results.quantities import quantity_named
 
 # Noise does not fail a gate, unless it may hide a slowdown as large as this.
 _TOO_LARGE_TO_DOUBT = 0.5
@@ -31,6 +32,12 @@ def regressions(comparison: Comparison, limit: float) -> list[str]:
             for p in comparison.points
             if p.time and p.x_value in comparison.slower_at and p.time.value > 1 + limit
         ]
+    # A slower first token can hide in the time of a long output.
+    margin = ONE_ROUND_MARGIN if comparison.rounds == 1 else 0
+    for name, ratio in (comparison.others or {}).items():
+        quantity = quantity_named(name)
+        if quantity.is_gated and (ratio.low or 0) > 1 + margin and ratio.value > 1 + limit:
+            found.append(f"{comparison.b} has {ratio.value - 1:.1%} more {quantity.title.lower()}")
     for point in comparison.points:
         where, memory = f"{comparison.b} at {point.x}={point.x_value}", point.memory
         if point.status_a == "ok" and point.status_b != "ok":

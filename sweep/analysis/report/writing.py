@@ -12,6 +12,7 @@ from sweep.analysis.compare.comparison import Comparison, compare_pairs
 from sweep.analysis.compare.matching import against_baseline, along_x
 from sweep.analysis.explain import words as explanation_text
 from sweep.analysis.growth.words import crossing_lines, describe
+from sweep.analysis.latency import latency_tables
 from sweep.analysis.report import paper
 from sweep.analysis.report.figures import COLOURS, figure_files
 from sweep.analysis.report.gather import Report, Section
@@ -19,6 +20,7 @@ from sweep.analysis.report.method import method
 from sweep.analysis.report.series import MOST_CURVES_DRAWN, charts
 from sweep.analysis.tables import TextTable, render
 from sweep.results.disk.files import write_atomically, write_csv
+from sweep.results.quantities import further_quantities
 from sweep.results.result import Result, flatten
 
 _NOT_A_SETTING = ("command", "started", "finished", "precision_reason")
@@ -41,6 +43,7 @@ def write_report(report: Report, baseline: list[str] | None, folder: Path) -> li
                 "charts": [asdict(chart) for chart in drawn],
                 "crowded": len(section.curves) > MOST_CURVES_DRAWN,
                 "points": table,
+                "latencies": _latencies(section),
                 "scopes": paper.scope_table(section),
                 "fits": _fits_table(section),
                 "crossings": crossing_lines(section.fits),
@@ -69,7 +72,8 @@ def write_report(report: Report, baseline: list[str] | None, folder: Path) -> li
     contents = {"report.html": page} | contents
     for name, content in contents.items():
         write_atomically(folder / name, content)
-    rows = [_row(result) for result in results]
+    further = [f"{each.field}.{each.centre}" for each in further_quantities(results)]
+    rows = [_row(result, further) for result in results]
     write_csv(folder / "points.csv", list(rows[0]), ([*row.values()] for row in rows))
     return [folder / name for name in (*contents, "points.csv")]
 
@@ -81,6 +85,11 @@ def _comparisons(report: Report, baseline: list[str] | None) -> list[Comparison]
         curves = [list(section.curves.items()) for section in report.sections]
         pairings = [along_x(*first, *other) for first, *others in curves for other in others]
     return [compare_pairs(pairing) for pairing in pairings if pairing.pairs]
+
+
+def _latencies(section: Section) -> list[TextTable]:
+    results = [result for curve in section.curves.values() for result in curve]
+    return list(latency_tables(results, section.x_label))
 
 
 def _fits_table(section: Section) -> TextTable:
@@ -122,7 +131,7 @@ def _environment(results: list[Result]) -> TextTable:
     return TextTable(["setting", "value"], rows, (0, 1))
 
 
-def _row(result: Result) -> dict[str, Any]:
+def _row(result: Result, further: list[str]) -> dict[str, Any]:
     assert result.curve
     metrics, repeats = result.metrics(), paper.repeats(result)
     spread = {
@@ -143,4 +152,5 @@ def _row(result: Result) -> dict[str, Any]:
         "parameters.total": metrics.get("parameters.total"),
         "unseen_bytes": result.unseen_bytes,
         **result.qualifiers(),
+        **{name: metrics.get(name) for name in further},
     }

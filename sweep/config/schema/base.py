@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from functools import partial
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import (
@@ -28,7 +29,7 @@ _BYTE_UNITS: dict[str, float] = {"": 1, "b": 1} | {
     for power, letter in enumerate("kmgt", 1)
     for suffix, base in (("", 1024), ("i", 1024), ("ib", 1024), ("b", 1000))
 }
-_TIME_UNITS: dict[str, float] = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
+_TIME_UNITS: dict[str, float] = {"": 1, "ms": 1e-3, "s": 1, "m": 60, "min": 60, "h": 3600}
 
 
 def _lower(value: object) -> object:
@@ -55,10 +56,10 @@ def _positive_number(value: Any) -> object:
     return value
 
 
-def _count_or_auto(value: Any) -> object:
+def _count_or(word: str, value: Any) -> object:
     value = _whole(_lower(value))
-    if value != "auto" and not (type(value) is int and value > 0):
-        raise ValueError("it should be a whole number above 0, or auto")
+    if value != word and not (type(value) is int and value > 0):
+        raise ValueError(f"it should be a whole number above 0, or {word}")
     return value
 
 
@@ -81,7 +82,7 @@ def _bytes(value: object) -> int:
     return int(size)
 
 
-def _seconds(value: object) -> object:
+def in_seconds(value: object) -> Any:
     try:
         return _positive_number(_quantity(value, _TIME_UNITS))
     except ValueError:
@@ -96,10 +97,11 @@ Lower = BeforeValidator(_lower)
 Precision = Annotated[Literal["auto", "fp32", "fp16", "bf16"], BeforeValidator(precision_name)]
 Whole = Annotated[StrictInt, BeforeValidator(_whole), Field(ge=0)]
 Count = Annotated[StrictInt, BeforeValidator(_whole), Field(gt=0)]
-CountOrAuto = Annotated[int | Literal["auto"], BeforeValidator(_count_or_auto)]
+CountOrAuto = Annotated[int | Literal["auto"], BeforeValidator(partial(_count_or, "auto"))]
+CountOrFree = Annotated[int | Literal["free"], BeforeValidator(partial(_count_or, "free"))]
 Positive = Annotated[int | float, BeforeValidator(_positive_number)]
 Bytes = Annotated[int, BeforeValidator(_bytes)]
-Seconds = Annotated[int | float, BeforeValidator(_seconds)]
+Seconds = Annotated[int | float, BeforeValidator(in_seconds)]
 Text = Annotated[str, AfterValidator(_not_blank)]
 Names = Annotated[list[Text], BeforeValidator(_listed)]
 

@@ -36,6 +36,7 @@ class Data(Section):
         "tokens_per_second": "transcripts of {} tokens a second",
         "target_ratio": "targets {} times as long as their sources",
         "fields": "these fields of the batch: {}",
+        "frames_per_second": "{} frames a second",
         "channels": "{} channels",
     }
 
@@ -80,6 +81,8 @@ class FeatureData(PaddedData):
     unit: ClassVar[str] = "frames"
     kind: Literal["features"]
     dim: Count = 80
+    frames_per_second: Positive | None = None
+    """Tells `task=stream` what real time is."""
 
 
 class TokenData(PaddedData):

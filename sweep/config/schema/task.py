@@ -9,7 +9,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny
 
-from sweep.config.schema.base import Count, Lower, Positive, Section, Text
+from sweep.config.schema.base import Count, CountOrFree, Lower, Positive, Section, Text, Whole
 from sweep.plugins import plugins
 
 
@@ -35,7 +35,8 @@ class Task(Section):
         "name": None,
         "optimizer": None,
         "optimizer_args": None,
-        "loss": None,
+        **dict.fromkeys(("loss", "new_tokens", "beams", "searcher", "chunk", "left_chunks")),
+        "args": "generation's arguments set to ({})",
         "accumulation": "{} batches in each step, whose gradients were accumulated",
         "checkpointing": "activation checkpointing of each repeated block",
         "privacy": "per-sample gradients by Opacus, in its {} mode",
@@ -57,6 +58,18 @@ class Task(Section):
     """How Opacus computes per-sample gradients."""
     max_grad_norm: Positive = 1
     noise_multiplier: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 1.0
+    new_tokens: CountOrFree | None = None
+    """By default `data.tokens_per_second` for speech, and 32 otherwise."""
+    beams: Count | None = None
+    """By default the model's own."""
+    searcher: Text | None = None
+    """A key of the recipe. By default the searcher that it tests with."""
+    args: dict[str, Any] = Field(default_factory=dict)
+    """For Hugging Face's `generate`."""
+    chunk: Positive | None = None
+    """Of a stream, in the data's unit."""
+    left_chunks: Whole | None = None
+    """How many earlier chunks a Conformer attends to. By default all."""
 
     def slow_imports(self) -> list[str]:
         """What the fork server should import once, for every point."""
@@ -91,9 +104,23 @@ class Train(Backward):
     sentence = "a forward pass, a backward pass and an optimiser update"
 
 
+class Generate(Task):
+    name: Annotated[str, Lower] = "generate"
+    training = False
+    sentence = "the decoding of a whole output, from a fresh cache"
+    builder = "sweep.workloads.decoding.choosing:build"
+
+
+class Stream(Task):
+    name: Annotated[str, Lower] = "stream"
+    training = False
+    sentence = "a whole stream, fed chunk by chunk with its state carried over"
+    builder = "sweep.workloads.streaming.task:StreamTask"
+
+
 @cache
 def tasks() -> dict[str, type[Task]]:
-    kinds = (Inference, Forward, Backward, Train, *plugins("sweep.tasks"))
+    kinds = (Inference, Forward, Backward, Train, Generate, Stream, *plugins("sweep.tasks"))
     return {kind.model_fields["name"].default: kind for kind in kinds}
 
 

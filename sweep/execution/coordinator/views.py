@@ -2,6 +2,7 @@
 
 import shutil
 
+from sweep.analysis.latency import plot_streams
 from sweep.analysis.plots import plot_curves
 from sweep.execution.listener import Listener
 from sweep.results.collection import Results
@@ -18,6 +19,7 @@ def write_views(results: Results, listener: Listener) -> None:
             folder = files.new_folder(results.path / "memory_results", name)
             files.write_speechbrain_csvs(curve, folder)
         plot_curves(results, results.path / "curves.png")
+        plot_streams(results, results.path / "stream.png")
     except OSError as error:
         listener.notice(
             f"Cannot write the tables and the plot to {results.path}: {error.strerror}. "

@@ -129,12 +129,15 @@ class PointRun:
         assert result.time_s
         batches = max(point.task.accumulation, model.batches_per_step) * point.hardware.devices
         rates = {unit: n * batches / result.time_s.mean for unit, n in feed.amounts().items()}
+        if result.new_tokens:
+            rates["output_tokens"] = result.new_tokens * point.batch_size / result.time_s.mean
         return replace(
             result,
             warnings=feed.warnings() + result.warnings,
             build_s=build_s,
             throughput_per_s=rates or None,
             real_time_factor=1 / rates["seconds"] if "seconds" in rates else None,
+            inverse_real_time_factor=rates.get("seconds"),
             workload=model.describe() | facts,
             environment=entered.environment | result.environment,
         )

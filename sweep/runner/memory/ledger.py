@@ -63,6 +63,9 @@ class Ledger:
         """
         for block in self.blocks[self._phase_start :]:
             block.part = phase.part
+            if not phase.is_real:
+                block.born = self._tick
+                block.size = block.size if block.died > self._tick else 0
         if phase.frees:
             made = set(map(id, self.blocks[self._phase_start :]))
             for address in [a for a, block in self._live.items() if id(block) in made]:

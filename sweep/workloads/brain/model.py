@@ -36,6 +36,7 @@ class BrainModel(LoadedModel):
         """`source` is the text of the script."""
         super().__init__(brain.modules)
         self.brain, self.hparams, self._collate = brain, hparams, collate
+        self.objects = hparams | dict(brain.modules.items())
         self.may_download = False
         self.scratch: object = None
         """The folder that the recipe takes for its own, which lasts as long as this."""
@@ -84,7 +85,11 @@ class BrainModel(LoadedModel):
         return data
 
     def preprocess(self, raw: Batch, generator: torch.Generator) -> Batch:
-        fields = Fields(raw, self.data, self.hparams, generator.initial_seed(), self._is_vocoder)
+        # Its compute_forward reads a transcript even so. One token costs next to nothing.
+        data = (
+            self.data.model_copy(update={"tokens_per_second": 0}) if self.generates else self.data
+        )
+        fields = Fields(raw, data, self.hparams, generator.initial_seed(), self._is_vocoder)
         batch = SimulatedBatch(fields.items, self._recording(fields.make))
         for name in list(self._fields):  # So only a first step makes any.
             getattr(batch, name)
@@ -129,9 +134,8 @@ class BrainModel(LoadedModel):
         if not self._fields:
             return found
         made = f"The batch is simulated, with the fields {', '.join(self._fields)}."
-        if self.data.unit == "seconds" and any(
-            re.search("token|phn|text", n) for n in self._fields
-        ):
+        has_transcripts = self.data.unit == "seconds" and not self.generates
+        if has_transcripts and any(re.search("token|phn|text", n) for n in self._fields):
             made += f" Transcripts have {self.data.tokens_per_second} tokens a second."
         return found | {"fields": list(self._fields), "notes": [made, *found["notes"]]}
 

@@ -1,13 +1,16 @@
 """The four tasks, each as much of a Brain's own `fit_batch` as it asks for."""
 
+import importlib
 import re
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn
 
 import torch
-from speechbrain import Stage, decoders
+from speechbrain import Stage
+from speechbrain.processing.features import InputNormalization
 from speechbrain.utils.autocast import TorchAutocast
 from torch import Tensor, nn
 
@@ -25,9 +28,23 @@ from sweep.workloads.tasks.setup import Setup
 
 _WARMUP_KEYS = re.compile(r"(warmup|freeze)(_steps)?$")
 _LEAST_UPDATES = 1000
+GREEDY_CTC = "ctc_greedy_decode"
+_DECODERS = importlib.import_module("speechbrain.decoders")
+
+
+@dataclass(frozen=True)
+class Search:
+    """The call of a searcher at which a step was stopped."""
+
+    name: str
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
 
 
 class BrainTask(OwnStep):
+    stage = Stage.VALID
+    """Of a step that does not train."""
+
     def build(self, setup: Setup) -> None:
         super().build(setup)
         model: Any = setup.model
@@ -56,6 +73,7 @@ class BrainTask(OwnStep):
         if setup.is_traced:
             brain.compute_objectives = partial(_with_a_value, brain.compute_objectives)
         self._name(model.facts, epoch)
+        self._evaluations = 0
         self._others = [each for each in hparams.values() if isinstance(each, nn.Module)]
 
     def _name(self, facts: dict[str, Any], epoch: int) -> None:
@@ -89,25 +107,37 @@ class BrainTask(OwnStep):
         """Only `fit_batch` knows how to call `compute_forward`. It gets no further than that."""
         brain = self._brain
         forward = brain.compute_forward
+        if self._evaluations < 2:
+            learn_statistics(brain.modules, not self._evaluations)
+        self._evaluations += 1
 
         def validate(*args: Any, **kwargs: Any) -> NoReturn:
             def staged(each: Any) -> Any:
-                return Stage.VALID if each is Stage.TRAIN else each
+                return self.stage if each is Stage.TRAIN else each
 
             with brain.evaluation_ctx:
                 raise Stop(forward(*map(staged, args), **{k: staged(v) for k, v in kwargs.items()}))
 
         stack.enter_context(replaced(brain, "compute_forward", validate))
-        stack.enter_context(
-            replaced(decoders, "ctc_greedy_decode", partial(self._stop, "ctc_greedy_decode"))
-        )
+        # A script has the function by its own name, or as SpeechBrain's attribute.
+        for names in (vars(_DECODERS), vars(_DECODERS.ctc), getattr(forward, "__globals__", {})):
+            if GREEDY_CTC in names:
+                stack.callback(names.__setitem__, GREEDY_CTC, names[GREEDY_CTC])
+                names[GREEDY_CTC] = self._stop_at_greedy
         for key, searcher in searchers(self._hparams).items():
-            stack.enter_context(searcher.register_forward_pre_hook(partial(self._stop, key)))
+            stack.enter_context(
+                searcher.register_forward_pre_hook(partial(self._stop, key), with_kwargs=True)
+            )
 
-    def _stop(self, name: str, *args: Any, **kwargs: Any) -> NoReturn:
+    def _stop_at_greedy(self, *args: Any, **kwargs: Any) -> NoReturn:
+        self._stop(GREEDY_CTC, None, args, kwargs)
+
+    def _stop(
+        self, name: str, searcher: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> NoReturn:
         """With random weights, a search would run for an arbitrary time."""
         self.model.facts["left_out"] = [f"decoding ({name})"]
-        raise Stop(*(each for each in args if not isinstance(each, nn.Module)))
+        raise Stop(Search(name, args, kwargs))
 
     def holdings(self, batch: Batch | None) -> dict[str, list[Tensor]]:
         others: list[Tensor] = [weight for module in self._others for weight in module.parameters()]
@@ -115,6 +145,13 @@ class BrainTask(OwnStep):
 
     def attached(self) -> list[Tensor]:
         return survey(self._brain).tensors
+
+
+def learn_statistics(module: nn.Module, is_on: bool) -> None:
+    """A normaliser has no statistics to apply until it has seen a batch in training mode."""
+    for each in module.modules():
+        if isinstance(each, InputNormalization):
+            each.train(is_on)
 
 
 def searchers(hparams: dict[str, Any]) -> dict[str, nn.Module]:

@@ -49,7 +49,7 @@ class HubModel(LoadedModel):
             shape = given.shape[: self._label_axes]
             labels = torch.randint(self.config.num_labels, shape, generator=generator)
             return replace(batch, labels=labels.to(given.device))
-        if not self.decodes:
+        if self.generates or not self.decodes:
             return batch
         text = self.config.get_text_config(decoder=True)
         length = max(1, self.target_length(raw))

@@ -42,8 +42,10 @@ class TextModel(HubModel):
             )
 
     def inputs(self, raw: Batch, generator: torch.Generator) -> Batch:
-        ids = raw.args[0]
-        return Batch((), {"input_ids": ids, **self._mask(raw)}, labels=ids if self._is_lm else None)
+        ids, mask = raw.args[0], self._mask(raw)
+        if self.generates and not self.decodes:  # A prompt is padded on the left.
+            ids, mask = ids.flip(1), {name: each.flip(1) for name, each in mask.items()}
+        return Batch((), {"input_ids": ids, **mask}, labels=ids if self._is_lm else None)
 
     def target_length(self, raw: Batch) -> int:
         return round(raw.args[0].shape[1] * self.data.target_ratio)

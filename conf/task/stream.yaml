@@ -1,0 +1,2 @@
+# The input in chunks of task.chunk, with the state carried over
+name: stream

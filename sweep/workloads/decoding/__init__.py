@@ -1,0 +1,1 @@
+"""`task=generate`: a model's own decoding."""

@@ -1,0 +1,1 @@
+"""`task=stream`: the input in chunks, with the state carried over."""
