@@ -28,7 +28,7 @@ RECIPES = {
     "separation": "WSJ0Mix/separation/hparams/convtasnet.yaml",
     "enhancement": "Voicebank/enhance/spectral_mask/hparams/train.yaml",
     "speaker": "VoxCeleb/SpeakerRec/hparams/train_ecapa_tdnn.yaml",
-    "language model": "LibriSpeech/G2P/hparams/hparams_lm_transformer.yaml",
+    "language model": "Switchboard/LM/hparams/transformer.yaml",
     "TTS": "LJSpeech/TTS/tacotron2/hparams/train.yaml",
     "vocoder": "LJSpeech/TTS/vocoder/hifigan/hparams/train.yaml",
     "self-supervised": "LibriSpeech/self-supervised-learning/BEST-RQ/hparams/BEST-RQ.yaml",
@@ -76,7 +76,8 @@ def shape_overrides(own: dict[str, Any]) -> list[str]:
         return [f"batch_size={items}", f"seq_len={length}"]
     seconds = audio[0][-1] / rate
     found = [f"batch_size={audio[0][0]}", f"seq_len={seconds}"]
-    found += [f"data.shortest={min(audio[1])}"] if audio[1:] else []
+    # In a tuple, the relative lengths follow the audio.
+    found += [f"data.shortest={min((audio if audio[1:] else shapes['1'])[1])}"]
     found += [f"data.fields.mel={shapes['mel'][0]}"] if "mel" in shapes else []
     return found + ([f"data.tokens_per_second={tokens / seconds}"] if tokens else [])
 

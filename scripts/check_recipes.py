@@ -31,6 +31,7 @@ from sweep.workloads.loaders import brain, load_model
 from sweep.workloads.recipes.recipe import Recipe
 from sweep.workloads.sources.blame import located
 from sweep.workloads.tasks.setup import Setup
+from sweep.workloads.transforms.layerdrop import without_layerdrop
 
 # Short, since the question is whether the step runs. Emulated bf16 would take many times as long.
 SETTINGS = ["model=brain", "task=train", "hardware=cpu", "hardware.precision=fp32", "batch_size=2"]
@@ -70,7 +71,11 @@ def step(case: Case, overrides: list[str]) -> None:
             update={"seq_len": TOKENS if "tokens" in model.accepts else SECONDS}
         )
     make_batch = partial(Feed(point, model).batch, device.target)
-    with set_up(device, point, model) as entered, model.running():
+    with (
+        set_up(device, point, model) as entered,
+        model.running(),
+        without_layerdrop(model, point.model, training=True),
+    ):
         workload = assemble(Setup(model, point.model, make_batch, point, entered, point.batch_size))
         versions = [each._version for each in model.module.parameters()]
         outcome = workload.settle(workload.step(workload.prepare(), lambda phase: None))

@@ -35,7 +35,12 @@ def commands(page):
 @pytest.mark.parametrize(
     "command",
     commands(REPO / "docs/own-model.md")
-    + [each for each in commands(REPO / "docs/recipes.md") if "examples/" in each[1]],
+    + [
+        each
+        for page in ("recipes", "decoding")
+        for each in commands(REPO / f"docs/{page}.md")
+        if "examples/" in each[1]
+    ],
     ids=lambda command: " ".join(command[:2]),
 )
 def test_measure_your_own_model(command):

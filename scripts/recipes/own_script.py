@@ -34,6 +34,15 @@ def held_bytes() -> int:
     return sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
 
 
+def shape_of(field: Any) -> list[Any]:
+    """And its relative lengths, or its values if it may be those."""
+    if hasattr(field, "lengths"):
+        return [list(field.data.shape), field.lengths.tolist()]
+    if isinstance(field, torch.Tensor):
+        return [list(field.shape), field.tolist()] if field.dim() == 1 else [list(field.shape)]
+    return []
+
+
 def metered(brain: Any, train_set: Any, epoch: int, enable: bool) -> None:
     brain.on_stage_start(sb.Stage.TRAIN, epoch)
     brain.modules.train()
@@ -53,13 +62,7 @@ def metered(brain: Any, train_set: Any, epoch: int, enable: bool) -> None:
         held += event.nbytes()
         peak = max(peak, held) if event.start_ns() >= last else held
     fields = vars(batch) if hasattr(batch, "batchsize") else dict(enumerate(batch))
-    shapes = {
-        name: [list(each.data.shape), each.lengths.tolist()]
-        if hasattr(each, "lengths")
-        else [list(each.shape)]
-        for name, each in fields.items()
-        if hasattr(each, "lengths") or isinstance(each, torch.Tensor)
-    }
+    shapes = {name: shape for name, each in fields.items() if (shape := shape_of(each))}
     rate = getattr(brain.hparams, "sample_rate", 16_000)
     Path(OUT).write_text(json.dumps({"peak": peak, "shapes": shapes, "sample_rate": rate}))
     os._exit(0)
@@ -71,19 +74,19 @@ def load_a_tokenizer(pretrainer: Pretrainer, *args: Any) -> None:
         if isinstance(each, sentencepiece.SentencePieceProcessor):
             model = io.BytesIO()
             sentencepiece.SentencePieceTrainer.train(
-                sentence_iterator=iter(["THE QUICK BROWN FOX JUMPS OVER THE LAZY DOG"]),
+                sentence_iterator=iter(["THE SON AND I"]),
                 model_writer=model, model_type="char",
             )  # fmt: skip
             each.load_from_serialized_proto(model.getvalue())
 
 
 def transducer_loss(
-    logits: Any, targets: Any, frames: Any, tokens: Any, blank_index: int, use_torchaudio: bool
+    logits: Any, targets: Any, frames: Any, tokens: Any, blank_index: int
 ) -> torch.Tensor:
+    """SpeechBrain's needs CUDA. Like it, this keeps the log probabilities and their gradient."""
     frames, tokens = (frames * logits.shape[1]).round(), (tokens * targets.shape[1]).round()
-    return torchaudio.functional.rnnt_loss(
-        logits, targets.int(), frames.int(), tokens.int(), blank_index
-    )
+    given = (logits.log_softmax(-1), targets.int(), frames.int(), tokens.int(), blank_index)
+    return torchaudio.functional.rnnt_loss(*given, fused_log_softmax=False)
 
 
 if __name__ == "__main__":
@@ -92,8 +95,8 @@ if __name__ == "__main__":
     Pretrainer.collect_files, Pretrainer.load_collected = lambda *args, **more: {}, load_a_tokenizer
     data_utils.download_file = lambda *args, **more: None  # a list of trials
     preparation.prepare_dataset_from_URL = lambda *args, **more: None
-    # What the recipes of SpeechBrain 1.1.0 call, and 1.1.2 has renamed or dropped.
     importlib.import_module("speechbrain.nnet.losses").transducer_loss = transducer_loss
+    # The recipes of SpeechBrain 1.1.0 use a spelling that 1.1.2 has mended.
     for name in ("Tacotron2", "HifiGAN"):
         models = importlib.import_module(f"speechbrain.lobes.models.{name}")
         vars(models).setdefault("mel_spectogram", vars(models).get("mel_spectrogram"))

@@ -112,8 +112,11 @@ class _KnownValues(OperatorMode):
 
     def call(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         name = operator.overloadpacket.__name__
-        if operator.namespace != "aten" or (operator.is_view and name != "lift_fresh"):
+        if operator.is_view and name != "lift_fresh":
             return operator(*args, **kwargs)
+        if operator.namespace != "aten":
+            made = by_our_rule(name, args, self._numbers)
+            return _by_torchs_rule(operator, args, kwargs) if made is None else made
         inputs = list(tensors_in(args, kwargs))
         shape_only = name.endswith("_like") or name.startswith("new_")
         known = shape_only or all(map(self._knows, inputs))
@@ -127,17 +130,12 @@ class _KnownValues(OperatorMode):
             real = self._run(operator, args, kwargs)
             return tree_map_only(Tensor, lambda t: self._faked(t, inputs[0].device), real)
         try:
-            output = operator(*args, **kwargs)
+            output = _by_torchs_rule(operator, args, kwargs)
         except _CANNOT_TELL:
             asks = name == "_local_scalar_dense" and inputs[0].dtype == torch.bool
             if asks and type(_caller().f_locals.get("self")).__name__ in _EITHER_WAY:
                 return True
             raise _needs_values(operator) from None
-        except fake_tensor.UnsupportedOperatorException:
-            raise SweepError(
-                f"Cannot predict this model: torch has no rule for the shapes of {operator}. "
-                "Measure it instead."
-            ) from None
 
         outputs, written = list(tensors_in(output)), list(_written(operator, args, kwargs))
         random = torch.Tag.nondeterministic_seeded in operator.tags
@@ -213,6 +211,16 @@ class _KnownValues(OperatorMode):
         with no_dispatch():
             picked = self._real(index).nonzero(as_tuple=True)
         return [self._faked(each, index.device) for each in picked]
+
+
+def _by_torchs_rule(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    try:
+        return operator(*args, **kwargs)
+    except fake_tensor.UnsupportedOperatorException:
+        raise SweepError(
+            f"Cannot predict this model: torch has no rule for the shapes of {operator}. "
+            "Measure it instead."
+        ) from None
 
 
 def _small(outputs: list[Tensor], random: bool) -> bool:

@@ -18,6 +18,8 @@ def by_our_rule(name: str, args: tuple[Any, ...], numbers: Callable[[Any], list[
         return args[0].new_empty(items), args[0].new_empty(items, frames, 2 * longest + 1)
     if name == "_ctc_loss_backward":
         return args[1].new_empty(args[1].shape)
+    if name == "rnnt_loss_forward":  # torchaudio's, which finds the gradient at once
+        return args[0].new_empty(len(args[0])), args[0].new_empty(args[0].shape)
     return None
 
 

@@ -62,11 +62,11 @@ def test_the_models_own_error_is_raised():
     ("module", "options", "said"),
     [
         (nn.Tanh(), {"repeats": 0}, "repeats=0"),
-        (nn.Tanh(), {"task": "fit"}, "'backward' or 'train'"),
+        (nn.Tanh(), {"task": "fit"}, "'backward', 'train'"),
         (nn.Tanh(), {"task": "backward"}, "No output of the model has a gradient"),
         (nn.Linear(1, 1), {"task": "train", "optimizer": "adamm"}, "Did you mean Adam"),
         (nn.Linear(1, 1, device="meta"), {}, "Move them to one device"),
-        (torch.tanh, {}, "takes a torch.nn.Module"),
+        ("tanh", {}, "takes a torch.nn.Module"),
     ],
 )
 def test_bad_input(module, options, said):

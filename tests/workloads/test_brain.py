@@ -1,6 +1,7 @@
 """model=brain, on the example recipe and on edits of it."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -82,6 +83,19 @@ def test_what_the_main_block_does_to_the_model_is_done_and_what_it_does_to_files
     model, _ = loaded(*LINE, "model.overrides.freeze_front_end=true")
     assert model.count_parameters().frozen == sum(p.numel() for p in model.module.CNN.parameters())
     assert [path.name for path in Path().iterdir()] == ["asr"]
+
+
+def test_the_main_block_may_change_the_recipe_and_a_call_that_is_not_made_is_named():
+    edit(
+        SCRIPT,
+        "    if hparams[",
+        "    hparams.update(run_opts)\n    tidy(hparams)\n    if hparams[",
+    )
+    result = measured(*LINE, "model.overrides.grad_accumulation_factor=2")
+    assert "accumulates" not in result.scope.timed[0]  # The run options' default is 1.
+    assert re.fullmatch(
+        r"tidy\(\), at train.py, line \d+, was not called", result.scope.stand_ins[0]
+    )
 
 
 def test_the_brain_may_be_made_in_a_function():

@@ -10,7 +10,8 @@ from sweep.workloads.loaders.unfilled import NoRandomFill
 
 CPU = torch.device("cpu")
 BUILT_IN = sorted(
-    set(Composer().options("model")) - {"speechbrain", "torch", "hf", "layer", "keras"}
+    set(Composer().options("model"))
+    - {"brain", "hydra", "speechbrain", "torch", "hf", "layer", "keras"}
 )
 LINEAR = [
     "brq_hypermixing",

@@ -168,8 +168,10 @@ def test_a_transducer_makes_as_many_tokens_as_it_is_asked_for(searcher):
 
 
 def test_a_transducer_trains_on_a_cpu_and_says_how():
-    (clause,) = measured(*TRANSDUCER, "task=train").scope.stand_ins
-    assert "torchaudio's transducer loss" in clause
+    result = measured(*TRANSDUCER, "task=train")
+    assert ["torchaudio's transducer loss" in each for each in result.scope.stand_ins] == [True]
+    predicted = predict(point(*TRANSDUCER, "task=train"))
+    assert predicted.peak_bytes == pytest.approx(result.peak_bytes, 0.03)
 
 
 @pytest.mark.parametrize("searcher", ["ctc_greedy_decode", "test_beam_search"])

@@ -90,6 +90,9 @@ class MainBlock:
                     script.run([statement])
             case _ if self._acts_on_the_model(statement):
                 script.run([statement])
+            case ast.Expr(ast.Call(ast.Name(name), args)) if any(map(self._is_the_recipe, args)):
+                # It could as well prepare data as change the model.
+                self.not_run.append(f"{name}(), at {script.where(statement)}, was not called")
 
     def _value(self, expression: ast.expr) -> Any:
         if self._handles_data(expression):
@@ -116,8 +119,13 @@ class MainBlock:
             case ast.Expr(ast.Call(called, args, keywords)):
                 owner = [called.value] if isinstance(called, ast.Attribute) else []
                 parts = [*owner, *args, *(each.value for each in keywords)]
-                return any(self._is_of_the_model(part) for part in parts)
+                return any(map(self._is_the_recipe, owner)) or any(
+                    map(self._is_of_the_model, parts)
+                )
         return False
+
+    def _is_the_recipe(self, expression: ast.expr) -> bool:
+        return self._script.names.get(ast.unparse(expression)) is self._given["load_hyperpyyaml"]
 
     def _is_of_the_model(self, expression: ast.expr) -> bool:
         if calls_in(expression):

@@ -101,7 +101,6 @@ def _idle(*args: Any, **kwargs: Any) -> Idle:
 class _Reverb(AddReverb):
     def _load_rir(self, waveforms: Tensor) -> Tensor:
         samples = round(_RESPONSE_S * self.reverb_sample_rate)
-        decay = torch.linspace(0, -7, samples, device=waveforms.device).exp()
-        return (torch.randn(samples, device=waveforms.device) * decay).to(waveforms.dtype)[
-            None, :, None
-        ]
+        times = torch.linspace(0, 1, samples, device=waveforms.device)
+        # Not random, so that a trace knows where its peak is.
+        return ((-7 * times).exp() * (1000 * times**2).cos()).to(waveforms.dtype)[None, :, None]

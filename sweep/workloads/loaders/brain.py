@@ -37,7 +37,7 @@ _RUN_OPTIONS = {
 
 def load(config: BrainRecipe, device: torch.device) -> LoadedModel:
     recipe = Recipe(config.recipe, config.overlay, config.overrides)
-    path, precision = find_script(recipe, config.script), recipe.precision() or "fp32"
+    path = find_script(recipe, config.script)
     scratch = tempfile.TemporaryDirectory(prefix="sweep-recipe-")
     stand_ins: list[str] = []
     options = RunOptions.from_dictionary(_RUN_OPTIONS | {"device": str(device)})
@@ -64,13 +64,20 @@ def load(config: BrainRecipe, device: torch.device) -> LoadedModel:
     model = BrainModel(brain, hparams, script.text, collate)
     model.scratch, model.stand_ins, model.may_download = scratch, stand_ins, config.pretrained
     model.stand_ins += main.not_run
-    model.precisions = {True: precision, False: hparams.get("eval_precision", "fp32")}
+    model.precisions = {True: _precision(hparams), False: hparams.get("eval_precision", "fp32")}
     model.facts = {
         "script": path.name,
         "timed": [f"{type(brain).__name__}.fit_batch ({path.name})"],
         "weights": "pretrained where the recipe has them" if config.pretrained else "random",
     }
     return model
+
+
+def _precision(hparams: dict[str, Any]) -> str:
+    """Once the main block has run, since it may change that."""
+    if hparams.get("bfloat16_mix_prec"):
+        return "bf16"
+    return "fp16" if hparams.get("auto_mix_prec") else hparams.get("precision", "fp32")
 
 
 def _load_pretrained(hparams: dict[str, Any]) -> None:
