@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 import transformers
@@ -34,7 +34,7 @@ class HubGeneration(ForwardTask):
 
     def build(self, setup: Setup) -> None:
         model, task = setup.model, setup.settings.task
-        self._module: Any = model.module
+        self._module = cast(Any, model.module)
         self._device, self._seed = setup.conditions.device.target, setup.settings.seed
         self._wanted, self._is_traced = wanted_tokens(setup), setup.is_traced
         self._has_encoder = self._module.config.is_encoder_decoder

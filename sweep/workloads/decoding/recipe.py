@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, cast
 
 from speechbrain import Stage
 from speechbrain.decoders.ctc import CTCBeamSearcher, ctc_greedy_decode
@@ -47,7 +47,7 @@ class RecipeDecoding(BrainTask):
         self._made = 0.0
 
     def step(self, batch: Batch, mark: Mark) -> object:
-        search, *_ = super().step(batch, mark)  # type: ignore[misc]
+        search = cast(tuple[object], super().step(batch, mark))[0]
         if not isinstance(search, Search):
             raise UnsupportedError(
                 "This recipe's compute_forward calls no searcher. Use task=inference."

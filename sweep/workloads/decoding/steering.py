@@ -81,7 +81,7 @@ class TransducerSteering:
             return predict(ids, *args, **kwargs)
 
         def joining(frame: Tensor, predicted: Tensor) -> Tensor:
-            offset = (frame.storage_offset() - encoded.storage_offset()) // encoded.stride(1)
+            offset = int(frame.storage_offset() - encoded.storage_offset()) // encoded.stride(1)
             return self._steered(
                 join(frame, predicted), self.frames_before + offset % encoded.shape[1]
             )
