@@ -2,3 +2,4 @@
 device: cuda
 memory_limit: 79GiB
 compute_capability: 8.0
+context_margin: 1.5GiB

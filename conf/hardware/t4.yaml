@@ -2,3 +2,4 @@
 device: cuda
 memory_limit: 14.5GiB
 compute_capability: 7.5
+context_margin: 1.5GiB

@@ -2,3 +2,4 @@
 device: cuda
 memory_limit: 31.5GiB
 compute_capability: 7.0
+context_margin: 1.5GiB

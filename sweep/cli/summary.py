@@ -120,6 +120,7 @@ def _prediction_table(results: Results, x: str) -> Table:
         for name in max(splits, key=len, default={})
         if any(split.get(name, 0) * 1000 > sum(split.values()) for split in splits)
     ]
+    has_reserved = any(result.predicted_peak_reserved_bytes for result in results)
     limits = [result.config.get("hardware", {}).get("memory_limit") for result in results]
     rows = [
         [
@@ -127,13 +128,18 @@ def _prediction_table(results: Results, x: str) -> Table:
             result.status,
             show_parameters(result),
             show_peak(result, unit),
+            *([show(result.predicted_peak_reserved_bytes, unit)] if has_reserved else []),
             *(show(split.get(name), unit) for name in names),
             show_flops(result.flops, bool(result.flops_missing)),
             *([_fits(result, limit)] if any(limits) else []),
         ]
         for result, split, limit in zip(results, splits, limits, strict=True)
     ]
-    titles = ["predicted peak", *(_PART_NAMES.get(name, name) for name in names)]
+    titles = [
+        "predicted peak",
+        *(["reserved"] if has_reserved else []),
+        *(_PART_NAMES.get(name, name) for name in names),
+    ]
     titles = [f"{title}\n({unit[0]})" for title in titles]
     titles += ["FLOPs", "fits"] if any(limits) else ["FLOPs"]
     return _table(["curve"], [x, "status", "parameters\n(count)", *titles], rows)
@@ -144,7 +150,9 @@ def _fits(result: Result, limit: int | None) -> str:
         return ""
     if result.peak_is_lower_bound and peak <= limit:
         return "cannot tell"
-    return f"{'yes' if peak <= limit else 'no'}, {peak / limit:.0%} of {show_memory(limit)}"
+    # Results of release 22836ce have no verdict of their own.
+    verdict = result.predicted_fit or ("yes" if peak <= limit else "no")
+    return f"{verdict}, {peak / limit:.0%} of {show_memory(limit)}"
 
 
 def _parts_table(results: Results, x: str) -> Table:

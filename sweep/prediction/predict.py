@@ -7,23 +7,24 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from sweep.config.schema.model import Model
-from sweep.config.schema.point import Point, Settings
-from sweep.errors import SweepError, UnsupportedError
+from sweep.config.schema.point import Hardware, Point, Settings
+from sweep.errors import UnsupportedError
 from sweep.prediction.backward import Backward
+from sweep.prediction.card.recurrent import ROUGH
+from sweep.prediction.card.replay import Step
 from sweep.prediction.fake import as_in_a_real_run, fake_tensors
-from sweep.prediction.scratch import scratch_bytes
-from sweep.prediction.target import Target
-from sweep.prediction.trials import Call, try_near_the_peak
-from sweep.profiling.flops import FlopCounter, flops_of
+from sweep.prediction.target import CudaTarget, Target
+from sweep.prediction.trials import try_near_the_peak
+from sweep.prediction.watch import CardWatch, Watch, follow
+from sweep.profiling.flops import FlopCounter
+from sweep.replacing import replaced
 from sweep.results.result import Result
-from sweep.runner.internals.dispatch import StorageWatch, storage_key
 from sweep.runner.memory.audit import bound_warning, runtimes
-from sweep.runner.memory.ledger import Ledger
-from sweep.runner.memory.traced import BEFORE_THE_STEP
-from sweep.runner.tensors import dense_pieces
-from sweep.runner.workload import Phase, Workload
+from sweep.runner.memory.ledger import Peak
+from sweep.runner.workload import Workload
 from sweep.workloads.assembly import assemble
 from sweep.workloads.batch import Batch
 from sweep.workloads.feed import Feed
@@ -34,9 +35,6 @@ from sweep.workloads.precision import choose_precision
 from sweep.workloads.scoping import scope_of, with_precision
 from sweep.workloads.tasks.setup import Setup
 from sweep.workloads.transforms.layerdrop import without_layerdrop
-
-_SCRATCH = -1
-"""The address in the ledger of the running operator's scratch space."""
 
 
 @contextmanager
@@ -83,10 +81,16 @@ def trace(
     ):
         setup = Setup(model, config, make_batch, settings, conditions, batch_size, is_traced=True)
         workload = assemble(setup)
+        watch = CardWatch(target) if isinstance(target, CudaTarget) else Watch(target)
+
+        def run_backward(loss: Tensor) -> None:
+            with replaced(watch, "is_in_backward", True):
+                backward(loss)
+
         if workload.run_backward:
-            workload.run_backward = backward
-        watch, flops = _Watch(target), FlopCounter()
-        inputs = _trace(workload, watch, flops, settings.include_prepare)
+            workload.run_backward = run_backward
+        flops = FlopCounter()
+        inputs = follow(workload, watch, flops, settings.include_prepare)
     if drops_layers and training:
         target.warnings["Layer-drop is on, so this is the peak of one random pass."] = None
     return partial(_result, target, setup, workload, watch, flops, inputs)
@@ -96,11 +100,14 @@ def _result(
     target: Target,
     setup: Setup,
     workload: Workload,
-    watch: "_Watch",
+    watch: Watch,
     flops: FlopCounter,
     inputs: list[str],
 ) -> Result:
     model, conditions, warnings = setup.model, setup.conditions, list(target.warnings)
+    step = watch.step(target.hardware.expandable_segments) if isinstance(watch, CardWatch) else None
+    # A first step makes the optimiser's state. Any later one starts with it.
+    watch.ledger.backdate("optimizer")
     with target.threads():
         if untried := try_near_the_peak(watch.calls, watch.ledger):
             warnings.append(
@@ -112,15 +119,17 @@ def _result(
         model.notes.append(f"It assumes {' and '.join(kernels)} for fused attention.")
     peak, native = watch.ledger.peak(workload.parts), runtimes(workload.opaque())
     sizes: dict[str, Any] = watch.whole_sizes | workload.figures()
+    sizes |= _on_a_card(step, peak, target.hardware) if step else _on_a_cpu(peak, target.hardware)
+    if native and sizes["predicted_fit"] != "no":
+        sizes["predicted_fit"] = None
+    uncounted = ["aten._cudnn_rnn"] if ROUGH in warnings else []
     result = Result(
         status="ok",
         source="predicted",
         warnings=warnings + ([bound_warning(None, native)] if native else []),
-        predicted_peak_memory_bytes=peak.total,
-        predicted_memory_parts_bytes=peak.parts,
         peak_is_lower_bound=bool(native) or None,
         flops=flops.by_type.total() if flops.by_type and not workload.skips_ahead else None,
-        flops_missing=[*flops.missing, *native] or None,
+        flops_missing=[*flops.missing, *native, *uncounted] or None,
         parameters=model.count_parameters(),
         **sizes,
         scope=scope_of(model, conditions),
@@ -130,6 +139,29 @@ def _result(
     return (
         result if model.is_built_in else with_precision(result, conditions.precision, flops.by_type)
     )
+
+
+def _on_a_cpu(peak: Peak, hardware: Hardware) -> dict[str, Any]:
+    limit = hardware.memory_limit
+    return {
+        "predicted_peak_memory_bytes": peak.total,
+        "predicted_memory_parts_bytes": peak.parts,
+        "predicted_fit": limit and ("yes" if peak.total <= limit else "no"),
+    }
+
+
+def _on_a_card(step: Step, peak: Peak, hardware: Hardware) -> dict[str, Any]:
+    limit = hardware.memory_limit
+    found = step.replay(limit) or step.replay(None)
+    assert found
+    # As in a measurement, `other` has what no tensor owns: rounding, and libraries' workspaces.
+    other = peak.parts["other"] + max(0, found.allocated - peak.total)
+    return {
+        "predicted_peak_memory_bytes": found.allocated,
+        "predicted_peak_reserved_bytes": found.reserved,
+        "predicted_memory_parts_bytes": peak.parts | {"other": other},
+        "predicted_fit": limit and step.verdict(limit, hardware.context_margin or 0),
+    }
 
 
 def _check(point: Point) -> None:
@@ -144,78 +176,3 @@ def _check(point: Point) -> None:
 
 def _cannot_follow(key: str) -> UnsupportedError:
     return UnsupportedError(f"A trace cannot follow {key}. Leave it out, or measure the point.")
-
-
-class _Watch(StorageWatch):
-    """Also makes room in its ledger for the scratch space of each operator."""
-
-    def __init__(self, target: Target) -> None:
-        self.ledger = ledger = Ledger()
-        super().__init__(
-            target.target,
-            lambda key, size: ledger.allocate(key, target.block_bytes(size)),
-            ledger.free,
-        )
-        self.target = target.target
-        self.calls: list[Call] = []
-        self.whole_sizes: dict[str, int] = {}
-        self.attention_kernels: dict[str, None] = {}
-
-    def call(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        output = super().call(operator, args, kwargs)
-        if operator.is_view:
-            return output
-        name = operator.overloadpacket.__name__
-        if name.startswith("_scaled_dot_product") and not name.endswith("backward"):
-            self.attention_kernels[name] = None
-        self.ledger.allocate(_SCRATCH, scratch_bytes(name, args, output))
-        self.ledger.free(_SCRATCH)
-        if self.target.type == "cpu":
-            flops = flops_of(operator, args, kwargs, output) or 0
-            if call := Call.of(operator, (args, kwargs), output, flops, self.ledger.blocks[-1]):
-                self.calls.append(call)
-        return output
-
-    def call_whole(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        raise SweepError(
-            f"Cannot predict this model: a trace cannot see inside {operator.name()}. "
-            "Measure it instead."
-        )
-
-
-def _trace(
-    workload: Workload, watch: _Watch, flops: FlopCounter, include_prepare: bool
-) -> list[str]:
-    """Fills the watch's ledger. Returns the inputs' shapes."""
-
-    real_calls = 0
-
-    def end(phase: Phase) -> None:
-        nonlocal real_calls
-        parts: dict[int, str] = {}
-        for part, tensors in reversed(workload.holdings(batch).items()):
-            storages = (each.untyped_storage() for each in dense_pieces(tensors, watch.target))
-            sizes = {storage_key(storage): storage.nbytes() for storage in storages}
-            parts |= dict.fromkeys(sizes, part)
-            if field := workload.whole_sizes.get(part):
-                watch.whole_sizes[field] = max(watch.whole_sizes.get(field, 0), sum(sizes.values()))
-        watch.ledger.end_phase(phase, parts)
-        if not phase.is_real:
-            del watch.calls[real_calls:]
-        real_calls = len(watch.calls)
-
-    if workload.first_step_differs:
-        workload.step(workload.prepare(), lambda phase: None)
-    batch = None if include_prepare else workload.prepare()
-    watch.adopt(workload.held(batch))
-    with watch:
-        batch = batch or workload.prepare()
-        end(BEFORE_THE_STEP)
-        with flops:
-            output = workload.step(batch, lambda name: end(workload.phase(name)))
-    end(Phase())
-    del output
-    watch.forget()
-    # A first step makes the optimiser's state. Any later one starts with it.
-    watch.ledger.backdate("optimizer")
-    return batch.shapes()

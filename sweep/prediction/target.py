@@ -14,6 +14,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from sweep.config.schema.point import Hardware
 from sweep.errors import SweepError, UnsupportedError
+from sweep.prediction.card.recurrent import ROUGH, Recurrent
 from sweep.replacing import replaced
 from sweep.runner.conditions import ATTENTION, Conditions, autocast_for, conditions
 from sweep.runner.devices import open_device
@@ -84,10 +85,26 @@ class Target(Cpu):
 
 
 class CudaTarget(Target):
-    left_out = (
-        "the CUDA context, fragmentation, and the workspaces of cuBLAS and cuDNN, so a real card "
-        "needs more"
-    )
+    left_out = "the CUDA context, and has only a guess at cuDNN's workspaces"
+    is_guessing = False
+    """Whether the tensor that is being made has a size that is only a guess."""
+
+    @property
+    def capability(self) -> float:
+        return self.hardware.compute_capability or _AMPERE
+
+    def conditions(self, precision: Precision) -> Conditions:
+        if precision.name == "bf16" and self.capability < _AMPERE:
+            raise UnsupportedError(
+                f"A card of compute capability {self.capability:.1f} has no bf16. "
+                "Use hardware.precision=fp16, with fp32 or fp16 weights."
+            )
+        return super().conditions(precision)
+
+    def _guess(self, size: int, like: Tensor) -> Tensor:
+        self.warnings[ROUGH] = None
+        with replaced(self, "is_guessing", True):
+            return like.new_empty(size, dtype=torch.uint8)
 
     def auto_precision(self) -> tuple[str, str]:
         return "fp16", "the default on CUDA"
@@ -100,7 +117,7 @@ class CudaTarget(Target):
         # With a card in sight, torch would make a context on it, and trace another way.
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
-        capability = self.hardware.compute_capability or _AMPERE
+        capability = self.capability
         pair = int(capability), round(capability % 1 * 10)
         library = torch.library.Library("aten", "IMPL")
         attention = partial(_attention, self.hardware.attention, capability)
@@ -111,7 +128,7 @@ class CudaTarget(Target):
             replaced(torch.cuda, "is_bf16_supported", lambda *args, **kwargs: True),
             replaced(torch.cuda, "get_device_capability", lambda *args, **kwargs: pair),
             replaced(torch.cuda, "get_device_properties", partial(self._properties, *pair)),
-            nn.modules.module.register_module_forward_pre_hook(_refuse_cudnns_rnns),
+            replaced(nn.modules.rnn, "_VF", Recurrent(nn.modules.rnn._VF, self._guess)),  # type: ignore[attr-defined]
             register_optimizer_step_pre_hook(_use_foreach),
         ):
             try:
@@ -137,13 +154,6 @@ def _use_foreach(optimizer: torch.optim.Optimizer, *arguments: Any) -> None:
         is_open = group.get("foreach", False) is None and not group.get("fused")
         if is_open and not isinstance(optimizer, torch.optim.Adafactor):
             group["foreach"] = True
-
-
-def _refuse_cudnns_rnns(module: nn.Module, args: Any) -> None:
-    if isinstance(module, nn.RNNBase):
-        raise UnsupportedError(
-            "Cannot predict aten._cudnn_rnn, whose memory only cuDNN knows. Measure it."
-        )
 
 
 def _attention(

@@ -127,6 +127,9 @@ class Result:
     missed_real_time_share: float | None = None
     chunk_state_bytes: list[int] | None = None
     """The size of the state after each chunk."""
+    predicted_peak_reserved_bytes: int | None = None
+    predicted_fit: Literal["yes", "marginal", "no"] | None = None
+    """Within `hardware.memory_limit`. It is marginal if that hangs on what is only guessed."""
 
     def to_dict(self) -> dict[str, Any]:
         """The contents of result.json."""
@@ -197,6 +200,7 @@ class Result:
     def qualifiers(self) -> dict[str, Any]:
         """What a table must show beside the figures, by the names of its columns."""
         return (self.scope or Scope()).columns() | {
+            "predicted_fit": self.predicted_fit,
             "peak_is_lower_bound": self.peak_is_lower_bound,
             "flops_missing": "; ".join(self.flops_missing or []) or None,
         }

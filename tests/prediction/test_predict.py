@@ -149,7 +149,8 @@ DROPS = ["model=torch", "model._target_=net.Drops", "data.dim=1024", "seq_len=10
 @needs_new_torch
 def test_cuda_has_its_own_operators_and_fp16_changes_them():
     """The weight, the input and an activation are each 4 MiB in fp32."""
-    peaks = [predicted(*DROPS, *more).peak_bytes / MIB for more in ([], CUDA[:1], CUDA)]
+    splits = [predicted(*DROPS, *m).predicted_memory_parts_bytes for m in ([], CUDA[:1], CUDA)]
+    peaks = [(sum(parts.values()) - parts["other"]) / MIB for parts in splits]
     on_cpu = 4 + 4 + (4 + 4 + 4)  # The CPU's dropout keeps a mask of floats, and CUDA's of bytes.
     assert peaks == [on_cpu, 4 + 4 + (4 + 1 + 4), 4 + 4 + (2 + 2) + (2 + 1 + 2)]
 
@@ -159,7 +160,7 @@ def test_train_works_for_cuda_with_its_optimiser():
     result = predicted(*DROPS, *CUDA, "task=train", "seq_len=1")
     parts = {name: size // MIB for name, size in result.predicted_memory_parts_bytes.items()}
     # All at once, AdamW has one temporary the size of the weights. One at a time, it has two.
-    assert {name: size for name, size in parts.items() if size} == {
+    assert {name: size for name, size in parts.items() if size and name != "other"} == {
         "parameters": 4,
         "gradients": 4,
         "optimizer": 8,
@@ -189,12 +190,11 @@ def test_a_shape_that_depends_on_data_is_named(how, said):
         predicted("model=torch", "model._target_=net.Picks", f"model.args.how={how}")
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_new_torch)])
-def test_a_library_that_hides_its_memory_is_named(device):
-    if device == "cpu" and not torch.backends.mkldnn.is_available():
+def test_a_library_that_hides_its_memory_is_named():
+    if not torch.backends.mkldnn.is_available():
         pytest.skip("no oneDNN")
     with pytest.raises(sweep.SweepError, match=r"aten\..*rnn"):
-        predicted("model=layer", "model.layer=lstm", f"hardware={device}")
+        predicted("model=layer", "model.layer=lstm")
 
 
 def test_nothing_is_allocated():

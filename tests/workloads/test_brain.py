@@ -118,6 +118,11 @@ def test_the_recipes_precision_is_used_unless_one_is_given():
     assert own.memory_parts_bytes["activations"] < 0.9 * given.memory_parts_bytes["activations"]
 
 
+def test_a_brain_with_half_weights():
+    result = measured(*LINE, "model.dtype=bf16", "task=inference")
+    assert result.memory_parts_bytes["parameters"] == 2 * result.parameters.total
+
+
 def test_an_unknown_field_can_be_given_by_shape_or_by_function():
     edit(
         SCRIPT,

@@ -28,7 +28,7 @@ def method(results: list[Result]) -> str:
         sentences.append(
             "Figures marked as predicted were not measured. They come from tracing the step on "
             f"tensors without data, for {_each(predicted, _setting('device_name'))}"
-            ", and leave out library workspaces and fragmentation."
+            ". For CUDA, the trace is replayed through a model of PyTorch's caching allocator."
         )
     if older := [r for r in results if "read_from" in r.environment]:
         sentences.append(

@@ -27,6 +27,8 @@ from sweep.config.schema.task import AnyTask, Forward
 class Hardware(Section):
     says: ClassVar[dict[str, str | None]] = {
         **dict.fromkeys(("device", "precision", "threads", "devices", "compute_capability")),
+        "context_margin": None,
+        "expandable_segments": "the allocator's expandable segments",
         "tf32": "TF32 allowed",
         "cudnn_benchmark": "cuDNN's autotuner on",
         "attention": "the {} back end of fused attention",
@@ -49,6 +51,10 @@ class Hardware(Section):
     """Ranks of DistributedDataParallel."""
     compute_capability: Positive | None = None
     """Of the card that a prediction is for, which is refused kernels that the card lacks."""
+    context_margin: Bytes | None = None
+    """How much less than `memory_limit` a card may have, since its context differs in size."""
+    expandable_segments: bool = False
+    """The setting of that name of CUDA's allocator."""
 
 
 class Tracking(Section):

@@ -88,7 +88,8 @@ class LimitSearch:
                 self._highest = max(self._highest, n)
                 self._note(n, result)
                 listener.remark(f"{self._name(n)}: {show_memory(result.peak_bytes)} predicted")
-                return result.peak_bytes
+                # An allocator can run out before its tensors come to the limit.
+                return max(result.peak_bytes, limit + 1 if result.predicted_fit == "no" else 0)
 
             try:
                 self._check(tracer)
@@ -103,6 +104,14 @@ class LimitSearch:
             if confirm and not absent:
                 return self._confirm(predicted, limit, listener)
             found = self._answer(edge, limit, predicted(max(edge, self._below + 1)))
+            if edge in self._known and self._known[edge].predicted_fit == "marginal":
+
+                def is_safe(n: int) -> bool:
+                    return predicted(n) <= limit and self._known[n].predicted_fit == "yes"
+
+                safe = largest(is_safe, self._below, edge, edge - 1 - edge // 16)
+                sure = self._name(safe) if safe > self._below else "nothing"
+                found += f" That is marginal: {sure} is sure to fit."
         why = f" ({absent})" if absent else ""
         doubts = self._known[edge].warnings if edge in self._known else []
         said = " ".join([f"Predicted: {found} No real run has confirmed that{why}.", *doubts])

@@ -52,7 +52,7 @@ def or_failure(attempt: Callable[[], Result], point: Point, context: dict[str, A
         if cause := known_cause(error, point, context.get("environment", {}).get("precision")):
             return Result(status="skipped", cause="unsupported", reason=str(cause), **context)
         reason = str(error) if isinstance(error, SweepError) else located(error)
-        if not isinstance(error, SweepError) and "inputs" in context.get("workload", {}):
+        if not isinstance(error, SweepError) and context.get("workload", {}).get("inputs"):
             reason += f". The input was {', '.join(context['workload']['inputs'])}."
         return Result(status="error", cause="exception", reason=reason, **context)
 

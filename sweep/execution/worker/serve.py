@@ -96,6 +96,12 @@ def _predict(request: Request) -> Message:
 def _measure(request: MeasurePoint, channel: Channel, may_fork: bool) -> Result:
     # A warm cache would hide most of the time that compiling takes.
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(request.scratch)
+    if request.point.hardware.expandable_segments:  # It is read when CUDA starts, which is later.
+        names = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
+        name = next((each for each in names if each in os.environ), names[0])
+        os.environ[name] = ",".join(
+            filter(None, [os.environ.get(name), "expandable_segments:True"])
+        )
     if request.seat:
         return RankRun(request.point, request.seat).run()
     if request.point.hardware.devices > 1:

@@ -31,7 +31,7 @@ class Ledger:
         self.owner: int | None = None
         """Who owns the blocks that are allocated from now on."""
         self._live: dict[int, Block] = {}
-        self._phase_start = self._peak = self._tick = self._peak_tick = 0
+        self._phase_start = self._peak = self.tick = self._peak_tick = 0
 
     def hold(self, resident: dict[int, int]) -> None:
         """`resident` has the size of each block, by address, that is held at the start."""
@@ -43,17 +43,17 @@ class Ledger:
     def allocate(self, address: int, size: int) -> None:
         # An address that is handed out again was freed, even if the trace did not see it.
         self.free(address)
-        self._tick += 1
-        self._live[address] = Block(size, self._tick, owner=self.owner)
+        self.tick += 1
+        self._live[address] = Block(size, self.tick, owner=self.owner)
         self.blocks.append(self._live[address])
         self.held += size
         if self.held > self._peak:
-            self._peak, self._peak_tick = self.held, self._tick
+            self._peak, self._peak_tick = self.held, self.tick
 
     def free(self, address: int) -> None:
         if block := self._live.pop(address, None):
-            self._tick += 1
-            block.died = self._tick
+            self.tick += 1
+            block.died = self.tick
             self.held -= block.size
 
     def end_phase(self, phase: Phase, parts: dict[int, str]) -> None:
@@ -64,8 +64,8 @@ class Ledger:
         for block in self.blocks[self._phase_start :]:
             block.part = phase.part
             if not phase.is_real:
-                block.born = self._tick
-                block.size = block.size if block.died > self._tick else 0
+                block.born = self.tick
+                block.size = block.size if block.died > self.tick else 0
         if phase.frees:
             made = set(map(id, self.blocks[self._phase_start :]))
             for address in [a for a, block in self._live.items() if id(block) in made]:
@@ -91,7 +91,7 @@ class Ledger:
         for block in self.blocks:
             changes[block.born] += block.size
             changes[block.died] -= block.size
-        held = list(accumulate(changes[tick] for tick in range(self._tick + 1)))
+        held = list(accumulate(changes[tick] for tick in range(self.tick + 1)))
         self._peak = max(held)
         self._peak_tick = held.index(self._peak)
         return held

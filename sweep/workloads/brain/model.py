@@ -127,7 +127,9 @@ class BrainModel(LoadedModel):
         super().set_mode(training, batch_size)
         for module in self.module.modules() if self.half else ():
             if (weight := next(module.parameters(recurse=False), None)) is not None:
-                module.register_forward_pre_hook(partial(_cast_inputs, weight.dtype))
+                module.register_forward_pre_hook(
+                    partial(_cast_inputs, weight.dtype), with_kwargs=True
+                )
 
     def describe(self) -> dict[str, Any]:
         found = super().describe()
@@ -146,8 +148,14 @@ def _refuse(name: str) -> Any:
     )
 
 
-def _cast_inputs(dtype: torch.dtype, module: nn.Module, args: tuple[Any, ...]) -> tuple[Any, ...]:
-    def is_signal(each: Any) -> bool:
-        return isinstance(each, Tensor) and each.is_floating_point() and each.dim() > 1
-
-    return tuple(each.to(dtype) if is_signal(each) else each for each in args)
+def _cast_inputs(dtype: torch.dtype, module: nn.Module, args: Any, kwargs: Any) -> Any:
+    """A tensor that is passed twice stays one, since attention layers check."""
+    cast = {
+        id(each): each.to(dtype)
+        for each in {id(each): each for each in (*args, *kwargs.values())}.values()
+        if isinstance(each, Tensor) and each.is_floating_point() and each.dim() > 1
+    }
+    return (
+        tuple(cast.get(id(each), each) for each in args),
+        {name: cast.get(id(each), each) for name, each in kwargs.items()},
+    )

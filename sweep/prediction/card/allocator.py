@@ -1,0 +1,172 @@
+"""A model of torch's caching allocator, on one stream and with its default settings."""
+
+from bisect import bisect_left, insort
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import count
+
+MIB = 2**20
+_ROUNDING = 512
+_MOST_SMALL = MIB
+_FAR_APART = 2**44
+
+
+class FullError(Exception):
+    """What would be an out-of-memory error."""
+
+
+@dataclass(eq=False)
+class Chunk:
+    """A stretch of a segment, free or in use."""
+
+    address: int
+    size: int
+    is_small: bool
+    is_free: bool = True
+    before: "Chunk | None" = None
+    after: "Chunk | None" = None
+
+
+def rounded(size: int, unit: int = _ROUNDING) -> int:
+    return -(-size // unit) * unit
+
+
+class Allocator:
+    def __init__(self, limit: int | None = None, addresses: Iterator[int] | None = None) -> None:
+        """`limit` is on reserved bytes. `addresses` are those that the driver gives segments."""
+        self.allocated = self.reserved = self.peak_allocated = self.peak_reserved = 0
+        self._limit = limit
+        self._addresses = addresses or count(_FAR_APART, _FAR_APART)
+        self._free: dict[bool, list[tuple[int, int, Chunk]]] = {True: [], False: []}
+        """Each pool's free chunks, by size and then by address."""
+
+    def allocate(self, size: int) -> Chunk:
+        size = rounded(size)
+        chunk = self._best_fit(size, size <= _MOST_SMALL) or self._grow(size, size <= _MOST_SMALL)
+        return self.take(chunk, size if self._splits(chunk, size) else chunk.size)
+
+    def free(self, chunk: Chunk) -> None:
+        self.allocated -= chunk.size
+        chunk.is_free = True
+        if chunk.after and chunk.after.is_free:
+            self._unlist(chunk.after)
+            _join(chunk)
+        if chunk.before and chunk.before.is_free:
+            self._unlist(chunk := chunk.before)
+            _join(chunk)
+        self._list(chunk)
+
+    def take(self, chunk: Chunk, size: int) -> Chunk:
+        """The first `size` bytes of a free chunk."""
+        self._unlist(chunk)
+        if size < chunk.size:
+            rest = Chunk(
+                chunk.address + size, chunk.size - size, chunk.is_small, True, chunk, chunk.after
+            )
+            if chunk.after:
+                chunk.after.before = rest
+            chunk.size, chunk.after = size, rest
+            self._list(rest)
+        chunk.is_free = False
+        self.allocated += size
+        self.peak_allocated = max(self.peak_allocated, self.allocated)
+        return chunk
+
+    def add_segment(self, address: int, size: int, is_small: bool) -> Chunk:
+        self._reserve(size)
+        self._list(chunk := Chunk(address, size, is_small))
+        return chunk
+
+    def _best_fit(self, size: int, is_small: bool) -> Chunk | None:
+        pool = self._free[is_small]
+        at = bisect_left(pool, (size,))
+        return pool[at][2] if at < len(pool) else None
+
+    def _splits(self, chunk: Chunk, size: int) -> bool:
+        return chunk.size - size >= _ROUNDING if chunk.is_small else chunk.size - size > _MOST_SMALL
+
+    def _grow(self, size: int, is_small: bool) -> Chunk:
+        wanted = 2 * MIB if is_small else 20 * MIB if size < 10 * MIB else rounded(size, 2 * MIB)
+        self._make_room(wanted)
+        return self.add_segment(next(self._addresses), wanted, is_small)
+
+    def _make_room(self, size: int) -> None:
+        if self._limit is not None and self.reserved + size > self._limit:
+            self.release()
+            if self.reserved + size > self._limit:
+                raise FullError
+
+    def release(self) -> None:
+        """Give back each segment that is wholly free."""
+        for _, _, chunk in [each for pool in self._free.values() for each in pool]:
+            if chunk.before is None and chunk.after is None:
+                self._unlist(chunk)
+                self.reserved -= chunk.size
+
+    def _reserve(self, size: int) -> None:
+        self.reserved += size
+        self.peak_reserved = max(self.peak_reserved, self.reserved)
+
+    def _list(self, chunk: Chunk) -> None:
+        insort(self._free[chunk.is_small], (chunk.size, chunk.address, chunk))
+
+    def _unlist(self, chunk: Chunk) -> None:
+        pool = self._free[chunk.is_small]
+        del pool[bisect_left(pool, (chunk.size, chunk.address))]
+
+
+class ExpandableAllocator(Allocator):
+    """`expandable_segments:True`. A pool is one endless segment, whose pages are mapped on need."""
+
+    def __init__(self, limit: int | None = None) -> None:
+        super().__init__(limit)
+        self._users: dict[tuple[bool, int], int] = {}
+        """How many chunks are in each page that is mapped."""
+        for is_small, page in ((True, 2 * MIB), (False, 20 * MIB)):
+            self._list(Chunk(0, page * 2**24, is_small))
+
+    def allocate(self, size: int) -> Chunk:
+        size = rounded(size)
+        pool = self._free[size <= _MOST_SMALL]
+        fitting = [each[2] for each in pool[bisect_left(pool, (size,)) :]]
+        mapped = (c for c in fitting if all(page in self._users for page in _pages(c, size)))
+        chunk = next(mapped, None) or min(fitting, key=lambda each: each.address)
+        page_size = _page_size(chunk)
+        if self._limit is not None:
+            lacking = sum(page not in self._users for page in _pages(chunk, size))
+            if self.reserved + lacking * page_size > self._limit:
+                self.release()
+                self._make_room(page_size * sum(p not in self._users for p in _pages(chunk, size)))
+        for page in _pages(chunk, size):
+            self._reserve(0 if page in self._users else page_size)
+            self._users[page] = self._users.get(page, 0) + 1
+        return self.take(chunk, size)
+
+    def free(self, chunk: Chunk) -> None:
+        for page in _pages(chunk, chunk.size):
+            self._users[page] -= 1
+        super().free(chunk)
+
+    def release(self) -> None:
+        """Unmap each page that is wholly free."""
+        for page in [page for page, users in self._users.items() if not users]:
+            del self._users[page]
+            self.reserved -= _page_size(Chunk(0, 0, page[0]))
+
+
+def _page_size(chunk: Chunk) -> int:
+    return 2 * MIB if chunk.is_small else 20 * MIB
+
+
+def _pages(chunk: Chunk, size: int) -> list[tuple[bool, int]]:
+    """Those under its first `size` bytes."""
+    first, last = (at // _page_size(chunk) for at in (chunk.address, chunk.address + size - 1))
+    return [(chunk.is_small, page) for page in range(first, last + 1)]
+
+
+def _join(chunk: Chunk) -> None:
+    """With the one after it."""
+    assert chunk.after
+    chunk.size, chunk.after = chunk.size + chunk.after.size, chunk.after.after
+    if chunk.after:
+        chunk.after.before = chunk

@@ -1,0 +1,174 @@
+"""Follows a step on fake tensors into a ledger."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from sweep.errors import SweepError
+from sweep.prediction.card import workspaces
+from sweep.prediction.card.replay import Life, Step
+from sweep.prediction.scratch import scratch_bytes
+from sweep.prediction.target import CudaTarget, Target
+from sweep.prediction.trials import Call
+from sweep.profiling.flops import FlopCounter, flops_of
+from sweep.runner.internals.dispatch import StorageWatch, storage_key
+from sweep.runner.memory.ledger import Block, Ledger
+from sweep.runner.memory.traced import BEFORE_THE_STEP
+from sweep.runner.tensors import dense_pieces
+from sweep.runner.workload import Phase, Workload
+
+_SCRATCH = -1
+"""The address in the ledger of the running operator's scratch space."""
+_UNTIMED = replace(BEFORE_THE_STEP, is_real=False)
+
+
+class Watch(StorageWatch):
+    """Also makes room in its ledger for the scratch space of each operator."""
+
+    def __init__(self, target: Target) -> None:
+        self.ledger = ledger = Ledger()
+        super().__init__(
+            target.target,
+            lambda key, size: ledger.allocate(key, target.block_bytes(size)),
+            ledger.free,
+        )
+        self.target = target.target
+        self.is_in_backward = False
+        self.calls: list[Call] = []
+        self.whole_sizes: dict[str, int] = {}
+        self.attention_kernels: dict[str, None] = {}
+
+    def call(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        output = super().call(operator, args, kwargs)
+        if operator.is_view:
+            return output
+        name = operator.overloadpacket.__name__
+        if name.startswith("_scaled_dot_product") and not name.endswith("backward"):
+            self.attention_kernels[name] = None
+        self.ledger.allocate(_SCRATCH, scratch_bytes(name, args, output))
+        self.ledger.free(_SCRATCH)
+        if self.target.type == "cpu":
+            flops = flops_of(operator, args, kwargs, output) or 0
+            if call := Call.of(operator, (args, kwargs), output, flops, self.ledger.blocks[-1]):
+                self.calls.append(call)
+        return output
+
+    def prepare(self, workload: Workload) -> Any:
+        return workload.prepare()
+
+    def end_phase(self, phase: Phase, parts: dict[int, str], since: int) -> None:
+        """`since` is the tick at which it began."""
+        if not phase.is_real:
+            self.calls = [call for call in self.calls if call.scratch.born <= since]
+        self.ledger.end_phase(phase, parts)
+
+    def call_whole(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        raise SweepError(
+            f"Cannot predict this model: a trace cannot see inside {operator.name()}. "
+            "Measure it instead."
+        )
+
+
+class CardWatch(Watch):
+    """Also keeps what the allocator will be asked for, which is more than the step's tensors."""
+
+    def __init__(self, target: CudaTarget) -> None:
+        super().__init__(target)
+        self._card = target
+        self._lives: list[Life] = []
+        """Those that the ledger does not have."""
+        self._guesses: set[int] = set()
+        self._workspaces: set[str] = set()
+        self._resident = self._start = 0
+
+    def call(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        first, name = len(self.ledger.blocks), operator.overloadpacket.__name__
+        output = super().call(operator, args, kwargs)
+        if operator.is_view:
+            return output
+        if self._card.is_guessing:
+            self._guesses |= set(map(id, self.ledger.blocks[first:]))
+        now = self.ledger.blocks[-1].born
+        if known := workspaces.known_scratch(name, args):
+            self._lives.append(Life(known, now, now))
+        if guessed := workspaces.guessed_scratch(name, args, output):
+            self._lives.append(Life(guessed, now, now, is_guess=True))
+        if name in workspaces.PRODUCTS and args[0].is_cuda:
+            thread = "backward" if self.is_in_backward else "forward"
+            self._workspace(thread, workspaces.cublas_bytes(self._card.capability), now)
+            if name == "addmm":
+                self._workspace("cuBLASLt", workspaces.CUBLASLT_BYTES, now)
+        return output
+
+    def _workspace(self, name: str, size: int, now: int) -> None:
+        if name not in self._workspaces:
+            self._workspaces.add(name)
+            self._lives.append(Life(size, now, lasts=True))
+
+    def prepare(self, workload: Workload) -> Any:
+        """The untimed stages are no part of the peak, but they leave the allocator's cache."""
+        self.adopt(workload.held(None))
+        self._resident = len(self.ledger.blocks)
+        self.ledger.end_phase(BEFORE_THE_STEP, {})
+        with self:
+            batch = workload.prepare()
+        self.adopt(workload.held(batch))
+        made = self.ledger.blocks[self._resident :]
+        self._lives += [Life(b.size, b.born, b.died) for b in made if b.died < math.inf]
+        self.ledger.end_phase(_UNTIMED, {})
+        self._start = self.ledger.tick
+        return batch
+
+    def end_phase(self, phase: Phase, parts: dict[int, str], since: int) -> None:
+        if not phase.is_real:
+            self._lives = [each for each in self._lives if each.lasts or each.born <= since]
+        super().end_phase(phase, parts, since)
+
+    def step(self, is_expandable: bool) -> Step:
+        """Call this before the ledger is backdated."""
+
+        def life(number: int, block: Block) -> Life:
+            is_kept = number < self._resident or block.part in (
+                "optimizer",
+                "parameters",
+                "buffers",
+            )
+            lasts = is_kept and block.died == math.inf
+            return Life(block.size, block.born, block.died, lasts, id(block) in self._guesses)
+
+        lives = [life(*each) for each in enumerate(self.ledger.blocks) if each[1].size]
+        return Step(lives + self._lives, self._start, is_expandable)
+
+
+def follow(
+    workload: Workload, watch: Watch, flops: FlopCounter, include_prepare: bool
+) -> list[str]:
+    """Fills the watch's ledger. Returns the inputs' shapes."""
+    since = 0
+
+    def end(phase: Phase) -> None:
+        nonlocal since
+        parts: dict[int, str] = {}
+        for part, tensors in reversed(workload.holdings(batch).items()):
+            storages = (each.untyped_storage() for each in dense_pieces(tensors, watch.target))
+            sizes = {storage_key(storage): storage.nbytes() for storage in storages}
+            parts |= dict.fromkeys(sizes, part)
+            if field := workload.whole_sizes.get(part):
+                watch.whole_sizes[field] = max(watch.whole_sizes.get(field, 0), sum(sizes.values()))
+        watch.end_phase(phase, parts, since)
+        since = watch.ledger.tick
+
+    if workload.first_step_differs:
+        workload.step(workload.prepare(), lambda phase: None)
+    batch = None if include_prepare else watch.prepare(workload)
+    watch.adopt(workload.held(batch))
+    with watch:
+        batch = batch or workload.prepare()
+        end(BEFORE_THE_STEP)
+        with flops:
+            output = workload.step(batch, lambda name: end(workload.phase(name)))
+    end(Phase())
+    # A real pass keeps its output until the clock has stopped.
+    watch.forget()
+    del output
+    return batch.shapes()
