@@ -37,10 +37,8 @@ def main() -> int:
             for result, real in zip(sweep.predict(line), peaks, strict=True):
                 ours = (result.peak_bytes or 0) / 2**30
                 errors.append(ours / float(real) - 1)
-                print(
-                    f"{model}, {result.config['seq_len']} s: {ours:.3f} GiB against {real}, {errors[-1]:+.2%}",
-                    flush=True,
-                )
+                name = f"{model}, {result.config['seq_len']} s"
+                print(f"{name}: {ours:.3f} GiB against {real}, {errors[-1]:+.2%}", flush=True)
     line = [
         *CARD[1:],
         "hardware=cuda",

@@ -24,7 +24,7 @@ def measure(
     model: "nn.Module | Callable[..., Any]",
     inputs: Any,
     *,
-    task: str = "forward",
+    task: str | dict[str, Any] = "forward",
     precision: str = "auto",
     warmup: int = 3,
     repeats: int | Literal["auto"] = 10,
@@ -95,9 +95,10 @@ def _settings(given: dict[str, Any], **hardware: Any) -> tuple[Any, Any, Any, An
     def some(*names: str) -> dict[str, Any]:
         return {name: given[name] for name in names}
 
-    task = {"name": given["task"], "optimizer_args": given["optimizer_args"] or {}}
+    task = given["task"] if isinstance(given["task"], dict) else {"name": given["task"]}
+    task = {"optimizer_args": given["optimizer_args"] or {}} | some("optimizer") | task
     hardware |= some("precision", "threads", "tf32")
-    parts = {"task": task | some("optimizer"), "hardware": hardware}
+    parts = {"task": task, "hardware": hardware}
     settings = validated(Settings, parts | some("warmup", "repeats", "seed"))
     config = validated(Model, some("layerdrop"))
     return given["labels"], given["loss"], given["step"], config, settings

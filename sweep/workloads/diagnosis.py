@@ -1,6 +1,7 @@
 """Says what to do about another library's error, for the few that are known."""
 
 import linecache
+import re
 import traceback
 from types import FrameType
 
@@ -35,6 +36,12 @@ def _names_in(frame: FrameType) -> str:
 def known_cause(
     error: BaseException, point: Point, precision: str | None
 ) -> UnsupportedError | None:
+    is_plain_half = point.model.dtype != "fp32" and point.hardware.precision in ("auto", "fp32")
+    if is_plain_half and isinstance(error, RuntimeError) and re.search("BFloat16|Half", str(error)):
+        return UnsupportedError(
+            f"This model does not run on half weights alone: {located(error)}. "
+            "Add autocast, with hardware.precision=bf16 or fp16."
+        )
     for frame, _ in traceback.walk_tb(error.__traceback__):
         if not isinstance(owner := frame.f_locals.get("self"), nn.Module):
             continue

@@ -119,7 +119,10 @@ def test_the_recipes_precision_is_used_unless_one_is_given():
 
 
 def test_a_brain_with_half_weights():
-    result = measured(*LINE, "model.dtype=bf16", "task=inference")
+    line = [*LINE, "model.dtype=bf16", "task=inference"]
+    # SpeechBrain's attention takes its softmax in fp32.
+    assert "Add autocast" in measured(*line, status="skipped").reason
+    result = measured(*line, "hardware.precision=bf16")
     assert result.memory_parts_bytes["parameters"] == 2 * result.parameters.total
 
 

@@ -1,6 +1,7 @@
 """task=stream."""
 
 import re
+import runpy
 from functools import partial
 from pathlib import Path
 
@@ -81,6 +82,12 @@ def test_a_stream_is_predicted(line):
     result, predicted = measured(*line), predict(point(*line))
     assert predicted.peak_bytes == pytest.approx(result.peak_bytes, 0.03)
     assert predicted.chunk_state_bytes == result.chunk_state_bytes
+
+
+def test_a_module_in_hand_streams():
+    net = runpy.run_path(REPO / "examples/streaming.py")["CausalConv"]()
+    result = sweep.measure(net, torch.ones(2, 40, 80), task={"name": "stream", "chunk": 10})
+    assert result.chunk_state_bytes == [2 * 15 * 80 * 4] * 4
 
 
 def test_late_chunks_and_a_growing_state_of_any_module():
