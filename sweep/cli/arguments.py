@@ -30,6 +30,18 @@ class Parser(argparse.ArgumentParser):
         raise SweepError(f"{message}. See `{self.prog} --help`.")
 
 
+def own_keys(typed: list[str], **defaults: str) -> tuple[dict[str, str], list[str]]:
+    """The keys that a command takes for itself, and the overrides that are left."""
+    overrides = []
+    for text in typed:
+        key, _, value = text.lstrip("+").partition("=")
+        if key in defaults:
+            defaults[key] = value
+        else:
+            overrides.append(text)
+    return defaults, overrides
+
+
 def store_of(overrides: list[str], config_dir: str | None) -> "Store":
     """The MLflow store that a sweep with these overrides would write to."""
     from sweep.config.grid import build_grid

@@ -2,6 +2,7 @@
 
 import csv
 import os
+import re
 from pathlib import Path
 
 import numpy
@@ -248,8 +249,11 @@ def test_limit_finds_the_edge_of_a_plain_search(model, most_runs):
 def test_limit_for_a_card_that_is_not_here():
     line = [*DROPS, "hardware=cuda", "hardware.memory_limit=1GiB", "over=batch_size"]
     done = cli("limit", *line, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
-    # 6 MiB of weights and their copy, and 4 + 2 + 2 + 1 + 2 for each item.
-    assert f"Predicted: batch_size={(1024 - 6) // 11} is the largest" in done.stdout, done.stderr
+    # 6 MiB of weights and their copy, 8 of cuBLAS's, and 4 + 2 + 2 + 1 + 2 for each item. The
+    # allocator also reserves up to a segment of 20 MiB and one of 2, and rounds five tensors up.
+    most, least = (1024 - 14) // 11, (1024 - 14 - 22 - 5 * 2) // 11
+    found = re.search(r"Predicted: batch_size=(\d+) is the largest", done.stdout)
+    assert least <= int(found[1]) <= most
     assert "No real run has confirmed" in done.stdout and not Path("outputs").exists()
 
 

@@ -1,5 +1,6 @@
 """`sweep limit`: the largest length or batch that fits."""
 
+from sweep.cli.arguments import own_keys
 from sweep.cli.sweeping import only_shown, sweep_parser
 from sweep.errors import SweepError
 
@@ -20,13 +21,7 @@ def main(arguments: list[str]) -> int:
     parser = sweep_parser("sweep limit", "Find the largest length or batch that fits.", _EPILOG)
     parser.add_argument("--predict-only", action="store_true", help="make no real run")
     options = parser.parse_intermixed_args(arguments)
-    own, overrides = {"over": "seq_len", "step": "1", "max_time": ""}, []
-    for text in options.overrides:
-        key, _, value = text.lstrip("+").partition("=")
-        if key in own:
-            own[key] = value
-        else:
-            overrides.append(text)
+    own, overrides = own_keys(options.overrides, over="seq_len", step="1", max_time="")
     if own["over"] not in ("seq_len", "batch_size"):
         raise SweepError(f"over={own['over']} is not valid. Use seq_len or batch_size.")
     try:

@@ -2,7 +2,7 @@
 
 import re
 
-from sweep.cli.arguments import Parser
+from sweep.cli.arguments import Parser, own_keys
 from sweep.errors import SweepError
 
 _EPILOG = """\
@@ -24,13 +24,7 @@ def main(arguments: list[str]) -> int:
         "--to", nargs="+", required=True, help="another model's overrides, or a count"
     )
     options = parser.parse_intermixed_args(arguments)
-    own, overrides = {"over": "model.overrides.d_model", "step": "8"}, []
-    for text in options.overrides:
-        key, _, value = text.lstrip("+").partition("=")
-        if key in own:
-            own[key] = value
-        else:
-            overrides.append(text)
+    own, overrides = own_keys(options.overrides, over="model.overrides.d_model", step="8")
     if not re.fullmatch(r"[1-9]\d{0,5}", own["step"]):
         raise SweepError(
             f"step={own['step']} is not valid. Give a whole number above 0, as in step=8."

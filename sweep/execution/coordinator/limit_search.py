@@ -89,7 +89,8 @@ class LimitSearch:
                 self._note(n, result)
                 listener.remark(f"{self._name(n)}: {show_memory(result.peak_bytes)} predicted")
                 # An allocator can run out before its tensors come to the limit.
-                return max(result.peak_bytes, limit + 1 if result.predicted_fit == "no" else 0)
+                runs_out = (result.predicted_peak_reserved_bytes or 0) > limit
+                return max(result.peak_bytes, limit + 1 if runs_out else 0)
 
             try:
                 self._check(tracer)

@@ -8,8 +8,8 @@ from sweep.prediction.card.allocator import Allocator, Chunk, ExpandableAllocato
 
 # The allocator's cache has settled by then, and so has the optimiser.
 _PASSES = 4
-# What is only guessed may be nothing, or this many times the guess.
-_MOST_OF_A_GUESS = 2
+# What is only guessed may be nothing, or twice the guess.
+_GUESSES = (1, 0, 2)
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,7 @@ class Step:
 
     def verdict(self, limit: int, margin: int) -> Literal["yes", "marginal", "no"]:
         """`margin` is how much less than `limit` the card may turn out to have."""
-        if self.replay(limit - margin, _MOST_OF_A_GUESS):
+        # Each is tried, since a larger workspace can leave a cache that suits the step better.
+        if all(self.replay(limit - margin, scale) for scale in _GUESSES):
             return "yes"
-        return "marginal" if self.replay(limit) or self.replay(limit, 0) else "no"
+        return "marginal" if any(self.replay(limit, scale) for scale in _GUESSES) else "no"
