@@ -167,6 +167,16 @@ class HfModel(Model):
     def short_name(value: str) -> str:
         return Path(value).name or value
 
+    def slow_imports(self) -> list[str]:
+        """What nearly every model's own file imports."""
+        names = (
+            "generation.utils",
+            "masking_utils",
+            "modeling_layers",
+            "models.auto.modeling_auto",
+        )
+        return [f"transformers.{name}" for name in names]
+
 
 class EnformerModel(Model):
     loader: Literal["enformer"]
