@@ -213,7 +213,8 @@ def test_the_command_labels_every_view():
     assert "yes, 0% of 14.5 GiB" in done.stdout and " no, " in done.stdout
     (table,) = Path("outputs").glob("*_predicted/results.csv")
     row = next(csv.DictReader(table.read_text().splitlines()))
-    assert (row["source"], row["predicted_peak_memory_bytes"]) == ("predicted", str(17 * MIB))
+    peak = 17 * MIB + 8_519_680  # the tensors, and cuBLAS's workspace
+    assert (row["source"], row["predicted_peak_memory_bytes"]) == ("predicted", str(peak))
     assert not [column for column in row if column.startswith(("peak_memory", "time_s"))]
     assert mlflow_runs()[0] == ("Drops (predicted)", "FINISHED")
     assert table.with_name("curves.png").exists() and not table.with_name("memory_results").exists()

@@ -65,6 +65,7 @@ def test_a_whole_step_says_what_it_made_and_stood_in_for():
     assert result.optimizer_state_bytes == pytest.approx(2 * result.gradients_bytes, 0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["inference", "forward", "backward", "train"])
 def test_each_task_is_predicted_as_it_is_measured(task):
     line = [*LINE, f"task={task}", "model.overrides.grad_accumulation_factor=2"]

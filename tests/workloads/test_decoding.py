@@ -121,6 +121,7 @@ def test_speech_gets_its_length_from_its_seconds():
     assert result.inverse_real_time_factor == pytest.approx(2 / result.time_s.mean)
 
 
+@pytest.mark.slow
 @pytest.mark.extra
 @pytest.mark.parametrize("name", list(MODELS)[:5])
 @pytest.mark.parametrize(("prompt", "new"), [(4, 60), (100, 5)])
