@@ -85,14 +85,14 @@ def test_a_server_is_lost_midway_and_sync_completes_it(database, request, capsys
                 server.close()
 
     with server:
-        address, _ = server.enter_context(serving(store, None))
+        address, _ = server.enter_context(serving(store, free_port()))
         line = [*TANH, f"tracking.uri={address}"]
         results = run_grid(build_grid(line, multirun=True), PullsThePlug())
     assert [result.status for result in results] == ["ok"] * 3
     assert len(notices) == 1 and "sweep sync" in notices[0]
     assert run(["sync", f"tracking.uri={address}"]) == 2
 
-    with serving(store, None) as (address, _):
+    with serving(store, free_port()) as (address, _):
         for uploaded in (2, 0):
             assert run(["sync", f"tracking.uri={address}"]) == 0
             assert f"Uploaded {uploaded} of 3 points" in capsys.readouterr().out
@@ -203,7 +203,7 @@ def test_a_server_that_refuses_every_sixth_request(status, sqlite):
 
         do_GET = do_POST = answer
 
-    with serving(store, None) as (address, _), HTTPServer(("127.0.0.1", 0), Busy) as proxy:
+    with serving(store, free_port()) as (address, _), HTTPServer(("127.0.0.1", 0), Busy) as proxy:
         threading.Thread(target=proxy.serve_forever, daemon=True).start()
         uri = f"tracking.uri=http://127.0.0.1:{proxy.server_port}"
         results = sweep.run([*TANH, uri])
