@@ -11,7 +11,7 @@ from sweep.prediction.scratch import scratch_bytes
 from sweep.prediction.target import CudaTarget, Target
 from sweep.prediction.trials import Call
 from sweep.profiling.flops import FlopCounter, flops_of
-from sweep.runner.internals.dispatch import StorageWatch, storage_key
+from sweep.runner.internals.dispatch import StorageWatch, storage_sizes
 from sweep.runner.memory.ledger import Block, Ledger
 from sweep.runner.memory.traced import BEFORE_THE_STEP
 from sweep.runner.tensors import dense_pieces
@@ -150,8 +150,7 @@ def follow(
         nonlocal since
         parts: dict[int, str] = {}
         for part, tensors in reversed(workload.holdings(batch).items()):
-            storages = (each.untyped_storage() for each in dense_pieces(tensors, watch.target))
-            sizes = {storage_key(storage): storage.nbytes() for storage in storages}
+            sizes = storage_sizes(dense_pieces(tensors, watch.target))
             parts |= dict.fromkeys(sizes, part)
             if field := workload.whole_sizes.get(part):
                 watch.whole_sizes[field] = max(watch.whole_sizes.get(field, 0), sum(sizes.values()))

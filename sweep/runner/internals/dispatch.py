@@ -85,6 +85,12 @@ def storage_key(storage: UntypedStorage) -> int:
     return storage._cdata
 
 
+def storage_sizes(pieces: Iterable[Tensor]) -> dict[int, int]:
+    """The bytes of each storage behind dense tensors, real or fake, by its key."""
+    storages = (piece.untyped_storage() for piece in pieces)
+    return {storage_key(storage): storage.nbytes() for storage in storages}
+
+
 class StorageWatch(OperatorMode):
     """Reports each storage that an operator returns, and its end. It sees no scratch space."""
 

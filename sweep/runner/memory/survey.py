@@ -32,12 +32,9 @@ _DEAD_ENDS = (
     *(types.GeneratorType, types.TracebackType, logging.Logger, threading.Thread, weakref.ref),
 )
 _CONTAINERS = {dict, OrderedDict, list, tuple, set}
-_LIBRARIES = (
-    str(Path(__file__).parents[2] / "_")[:-1],
-    sysconfig.get_path("stdlib"),
-    *site.getsitepackages(),
-    site.getusersitepackages(),
-)
+INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+"""The folders of Python's own library and of installed packages."""
+_LIBRARIES = (str(Path(__file__).parents[2] / "_")[:-1], *INSTALLED)
 _SEEN_THROUGH = {"torch", "numpy", *sys.stdlib_module_names}
 
 _views: dict[int, Tensor] = {}

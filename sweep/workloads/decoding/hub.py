@@ -11,7 +11,7 @@ from torch import Tensor
 
 from sweep.errors import UnsupportedError
 from sweep.replacing import replaced
-from sweep.runner.internals.dispatch import storage_key, unwatched
+from sweep.runner.internals.dispatch import storage_sizes, unwatched
 from sweep.runner.memory.survey import survey
 from sweep.runner.tensors import dense_pieces
 from sweep.runner.workload import Mark, Outcome, Phase
@@ -119,8 +119,7 @@ class HubGeneration(ForwardTask):
 
     def _cache_bytes(self) -> int:
         pieces = dense_pieces(self._cache_tensors(), self._device)
-        storages = (each.untyped_storage() for each in pieces if each.dim())
-        return sum({storage_key(each): each.nbytes() for each in storages}.values())
+        return sum(storage_sizes(each for each in pieces if each.dim()).values())
 
     def _cache_tensors(self) -> list[Tensor]:
         return survey(self._cache, follow_code=False).tensors

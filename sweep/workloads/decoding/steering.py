@@ -35,8 +35,8 @@ def steer_attention(stack: ExitStack, searcher: Any, count: int | None, tokens: 
             stack.enter_context(replaced(searcher, "eos_index", -1))
 
 
-def check_frames(frames: int, count: int | None, frames_a_token: int = 1) -> None:
-    if count and count * frames_a_token > frames:
+def check_frames(frames: int, count: int | None) -> None:
+    if count and count > frames:
         raise UnsupportedError(
             f"{count} tokens do not fit in the encoder's {frames} frames. "
             "Lower task.new_tokens or data.tokens_per_second."

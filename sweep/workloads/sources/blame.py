@@ -1,17 +1,15 @@
 """Says where in the user's code an error came from."""
 
 import linecache
-import site
-import sysconfig
 import traceback
 from pathlib import Path
 
 from sweep.errors import one_line
+from sweep.runner.memory.survey import INSTALLED
 
 _NOT_THE_MODELS = (
     "torch", "sweep", "hyperpyyaml", "ruamel", "functools", "contextlib", "importlib", "pydoc",
 )  # fmt: skip
-_INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 
 
 def located(error: BaseException) -> str:
@@ -30,7 +28,7 @@ def located(error: BaseException) -> str:
     # An `assert` has no words but its own.
     source = "" if str(error) else f": {linecache.getline(file, number).strip()}"
     place = f"{Path(file).name}, line {number}{source}"
-    theirs = [each for each in frames if not each[0].startswith((*_INSTALLED, "<"))]
+    theirs = [each for each in frames if not each[0].startswith((*INSTALLED, "<"))]
     if theirs and theirs[-1] != frames[-1]:
         place += f"; called from {Path(theirs[-1][0]).name}, line {theirs[-1][1]}"
     return f"{one_line(error)} ({place})"

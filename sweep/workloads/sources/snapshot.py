@@ -5,9 +5,7 @@ so that an edit in mid-sweep changes nothing, and a resumed sweep can tell that 
 """
 
 import hashlib
-import site
 import sys
-import sysconfig
 import tokenize
 from collections.abc import Callable, Iterable
 from importlib.abc import MetaPathFinder, SourceLoader
@@ -16,6 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from torch import nn
+
+from sweep.runner.memory.survey import INSTALLED
 
 _PACKAGE = Path(__file__).resolve().parents[2]
 # Format version 1 put these in every model's digest. A newer file of sweep/models counts only for
@@ -59,8 +59,7 @@ def take(modules: Iterable[nn.Module], imported: Iterable[str]) -> tuple[dict[st
 
     `imported` names the Python modules that building it brought in.
     """
-    libraries = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-    not_theirs = [_PACKAGE, *(Path(folder).resolve() for folder in libraries)]
+    not_theirs = [_PACKAGE, *(Path(folder).resolve() for folder in INSTALLED)]
     for file in _files(imported):
         if not any(file.is_relative_to(folder) for folder in not_theirs):
             text(file, read_source)

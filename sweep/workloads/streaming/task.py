@@ -8,7 +8,7 @@ from torch import Tensor
 
 from sweep.errors import UnsupportedError
 from sweep.replacing import replaced
-from sweep.runner.internals.dispatch import storage_key
+from sweep.runner.internals.dispatch import storage_sizes
 from sweep.runner.memory.survey import survey
 from sweep.runner.tensors import dense_pieces
 from sweep.runner.workload import Mark, Outcome
@@ -91,8 +91,7 @@ class StreamTask(ForwardTask):
 
     def _note_size(self) -> bool:
         """Returns whether a trace has seen enough."""
-        storages = (each.untyped_storage() for each in dense_pieces(self._held(), self._device))
-        self._sizes.append(sum({storage_key(each): each.nbytes() for each in storages}.values()))
+        self._sizes.append(sum(storage_sizes(dense_pieces(self._held(), self._device)).values()))
         if not self._is_traced:
             return False
         if len(self._sizes) > _MOST_TRACED:
