@@ -25,6 +25,7 @@ COMMANDS = {"list": "sweep.cli.commands.listing"} | {
         "report",
     )
 }
+COMMANDS |= {name: f"sweep.cli.cards.{name}" for name in ("plan", "calibrate")}
 
 BAD_INPUT = 2
 INTERRUPTED = 130

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 
-from rich import box
 from rich.table import Table
-from rich.text import Text
 
 from sweep.analysis.compare.privacy import privacy_factors
 from sweep.analysis.growth.words import scaling_lines
@@ -13,37 +11,31 @@ from sweep.analysis.units import (
     fitting_unit,
     memory_unit,
     show,
-    show_flops,
     show_memory,
     show_parameters,
-    show_peak,
     show_time,
     time_unit,
 )
 from sweep.cli import remarks
+from sweep.cli.cards.table import prediction_table
+from sweep.cli.layout import PART_NAMES, place_cells, plain_table
 from sweep.config.grid import Grid
-from sweep.errors import printable
 from sweep.results.collection import Results
 from sweep.results.quantities import LATENCIES, Unit, further_quantities
 from sweep.results.result import Result, flatten
 
 _STATISTICS = ("mean", "std", "median", "min", "max")
-_PART_NAMES = {
-    "per_sample_gradients": "per-sample\ngradients",
-    "optimizer": "optimiser\nstate",
-    "optimizer_scratch": "optimiser\nscratch",
-}
 
 
 def parts(results: Results, grid: Grid) -> Iterator[str | Table]:
     if conditions := remarks.conditions(results):
         yield conditions
     if grid.source == "predicted":
-        yield _prediction_table(results, grid.x)
+        yield prediction_table(results, grid.x)
     else:
         yield _main_table(results, grid.x)
     for table in latency_tables(results, grid.x):
-        yield _table([table.header[0]], table.header[1:], table.rows)
+        yield plain_table([table.header[0]], table.header[1:], table.rows)
     if scopes := remarks.scopes(results):
         yield scopes
     if not grid.search and (scaling := scaling_lines(results.curves())):
@@ -62,21 +54,6 @@ def parts(results: Results, grid: Grid) -> Iterator[str | Table]:
         yield factors
 
 
-def _table(left: list[str], right: list[str], rows: list[list[str]]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for title in left:
-        table.add_column(Text(title))
-    for title in right:
-        table.add_column(Text(title), justify="right")
-    for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
-    return table
-
-
-def _place(result: Result) -> list[str]:
-    return [result.curve.name, str(result.curve.x_value)] if result.curve else ["", ""]
-
-
 def _main_table(results: Results, x: str) -> Table:
     time = time_unit(r.time_s.mean for r in results if r.time_s)
     peaks = [r.peak_memory_bytes for r in results if r.peak_memory_bytes]
@@ -90,7 +67,7 @@ def _main_table(results: Results, x: str) -> Table:
     }
     rows = [
         [
-            *_place(result),
+            *place_cells(result),
             result.status,
             *(show(getattr(result.time_s, name, None), time) for name in _STATISTICS),
             str(result.time_s.n) if result.time_s else "",
@@ -103,56 +80,12 @@ def _main_table(results: Results, x: str) -> Table:
     times = [f"time ({time[0]})\nmean", *_STATISTICS[1:], "n"]
     memories = [f"peak ({memory[0]})\n{peak_columns[0]}", *peak_columns[1:]]
     others = [f"{q.name} ({unit[0]})\n{q.centre}" for q, unit in further.items()]
-    return _table(["curve"], [x, "status", *times, "parameters", *memories, *others], rows)
+    return plain_table(["curve"], [x, "status", *times, "parameters", *memories, *others], rows)
 
 
 def _peak(result: Result, statistic: str, unit: Unit) -> str:
     shown = show(getattr(result.peak_memory_bytes, statistic, None), unit)
     return f"≥{shown}" if result.peak_is_lower_bound and statistic != "std" else shown
-
-
-def _prediction_table(results: Results, x: str) -> Table:
-    unit = memory_unit(result.peak_bytes for result in results if result.peak_bytes)
-    splits = [result.predicted_memory_parts_bytes or {} for result in results]
-    # A part that is a thousandth of the peak decides nothing. result.json has them all.
-    names = [
-        name
-        for name in max(splits, key=len, default={})
-        if any(split.get(name, 0) * 1000 > sum(split.values()) for split in splits)
-    ]
-    has_reserved = any(result.predicted_peak_reserved_bytes for result in results)
-    limits = [result.config.get("hardware", {}).get("memory_limit") for result in results]
-    rows = [
-        [
-            *_place(result),
-            result.status,
-            show_parameters(result),
-            show_peak(result, unit),
-            *([show(result.predicted_peak_reserved_bytes, unit)] if has_reserved else []),
-            *(show(split.get(name), unit) for name in names),
-            show_flops(result.flops, bool(result.flops_missing)),
-            *([_fits(result, limit)] if any(limits) else []),
-        ]
-        for result, split, limit in zip(results, splits, limits, strict=True)
-    ]
-    titles = [
-        "predicted peak",
-        *(["reserved"] if has_reserved else []),
-        *(_PART_NAMES.get(name, name) for name in names),
-    ]
-    titles = [f"{title}\n({unit[0]})" for title in titles]
-    titles += ["FLOPs", "fits"] if any(limits) else ["FLOPs"]
-    return _table(["curve"], [x, "status", "parameters\n(count)", *titles], rows)
-
-
-def _fits(result: Result, limit: int | None) -> str:
-    if not ((peak := result.peak_bytes) and limit):
-        return ""
-    if result.peak_is_lower_bound and peak <= limit:
-        return "cannot tell"
-    # Results of release 22836ce have no verdict of their own.
-    verdict = result.predicted_fit or ("yes" if peak <= limit else "no")
-    return f"{verdict}, {peak / limit:.0%} of {show_memory(limit)}"
 
 
 def _parts_table(results: Results, x: str) -> Table:
@@ -165,7 +98,7 @@ def _parts_table(results: Results, x: str) -> Table:
     mib = ("MiB", 2**20)
     rows = [
         [
-            *_place(result),
+            *place_cells(result),
             *(
                 show(getattr((result.time_parts_s or {}).get(p), "mean", None), time)
                 for p in phases
@@ -175,19 +108,19 @@ def _parts_table(results: Results, x: str) -> Table:
         for result, split in zip(measured, splits, strict=True)
     ]
     titles = [f"{phase.replace('optimizer', 'optimiser')}\n({time[0]})" for phase in phases]
-    titles += [f"{_PART_NAMES.get(name, name)}\n(MiB)" for name in names]
-    return _table(["curve"], [x, *titles], rows)
+    titles += [f"{PART_NAMES.get(name, name)}\n(MiB)" for name in names]
+    return plain_table(["curve"], [x, *titles], rows)
 
 
 def _rank_table(results: Results, x: str) -> Table:
     peaks = [result.rank_peak_memory_bytes or {} for result in results]
     ranks, unit = max(peaks, key=len), memory_unit(p for each in peaks for p in each.values())
     rows = [
-        [*_place(result), *(show(each.get(rank), unit) for rank in ranks)]
+        [*place_cells(result), *(show(each.get(rank), unit) for rank in ranks)]
         for result, each in zip(results, peaks, strict=True)
         if each
     ]
-    return _table(["curve"], [x, *(f"rank {rank}\n({unit[0]})" for rank in ranks)], rows)
+    return plain_table(["curve"], [x, *(f"rank {rank}\n({unit[0]})" for rank in ranks)], rows)
 
 
 def _sample_tables(results: Results) -> Iterator[str | Table]:
@@ -200,7 +133,7 @@ def _sample_tables(results: Results) -> Iterator[str | Table]:
             peaks = [show_memory(peak) for peak in result.paired_peaks()] or [""] * result.time_s.n
             pairs = zip(result.time_s.samples, peaks, strict=True)
             rows = [[str(n), show_time(time), peak] for n, (time, peak) in enumerate(pairs, 1)]
-            yield _table([], ["step", "time", "peak"], rows)
+            yield plain_table([], ["step", "time", "peak"], rows)
 
 
 def _privacy_table(results: Results) -> Table | None:
@@ -220,7 +153,7 @@ def _privacy_table(results: Results) -> Table | None:
         memory = f"{factor.memory:.2f}×" if factor.memory else ""
         rows.setdefault(key, {})[mode] = [f"{factor.time:.2f}×", memory]
     x = results[0].curve.x if results[0].curve else ""
-    return _table(
+    return plain_table(
         ["model", "against"],
         [x, *(f"{mode}\n{kind}" for mode in modes for kind in ("time", "memory"))],
         [

@@ -36,7 +36,7 @@ _ALWAYS = {
 
 
 # The cards' presets gained these after version 1, and their curves must still be found.
-_NEVER = ("compute_capability", "context_margin")
+_NEVER = ("compute_capability", "context_margin", "card")
 
 _SECRET = r"password|passwd|pwd|secret|secret_key|token|api_?key|signature"
 _KEY = rf"(?:(?:hf|auth|use_auth|access|api|db|client)_)?(?:{_SECRET})"

@@ -70,6 +70,8 @@ def merge_rounds(rounds: list[Result]) -> Result:
         throughput_per_s={k: v / slower for k, v in (first.throughput_per_s or {}).items()} or None,
         real_time_factor=first.real_time_factor and first.real_time_factor * slower,
         inverse_real_time_factor=(rate := first.inverse_real_time_factor) and rate / slower,
+        achieved_flops_per_s=(flops := first.achieved_flops_per_s) and flops / slower,
+        share_of_peak_flops=(share := first.share_of_peak_flops) and share / slower,
         incidents=incidents or None,
         warnings=_distinct(result.warnings for result in rounds),
         environment=first.environment | {"finished": last.environment["finished"]},

@@ -66,6 +66,7 @@ TIME = Quantity(
     (("s", 1), ("ms", 1e-3), ("µs", 1e-6)),
     across_ranks=None,  # Every rank has the slowest's times already.
     rounds_field="time_rounds_s",
+    predicted_field="predicted_time_s",
 )
 MEMORY = Quantity(
     "memory",

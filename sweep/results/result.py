@@ -130,6 +130,26 @@ class Result:
     predicted_peak_reserved_bytes: int | None = None
     predicted_fit: Literal["yes", "marginal", "no"] | None = None
     """Within `hardware.memory_limit`. It is marginal if that hangs on what is only guessed."""
+    predicted_time_s: float | None = None
+    """Never in `time_s`, so that nothing can take it for a measurement."""
+    predicted_time_range_s: list[float] | None = None
+    """The low and the high end."""
+    predicted_bound: Literal["host", "memory", "arithmetic"] | None = None
+    """What most of the predicted time is spent waiting for."""
+    predicted_time_to_first_token_s: float | None = None
+    predicted_time_per_output_token_s: float | None = None
+    achieved_flops_per_s: float | None = None
+    share_of_peak_flops: float | None = None
+
+    def __repr__(self) -> str:
+        from sweep.results.display import as_text
+
+        return as_text(self)
+
+    def _repr_html_(self) -> str:
+        from sweep.results.display import as_html
+
+        return as_html(self)
 
     def to_dict(self) -> dict[str, Any]:
         """The contents of result.json."""
@@ -159,7 +179,8 @@ class Result:
         flat: dict[str, float] = {}
         for name, value in (self.sampled() | {n: getattr(self, n) for n in _FIGURES}).items():
             flat |= _numbers(name, asdict(value) if isinstance(value, Parameters) else value)
-        return flat
+        ends = zip(("low", "high"), self.predicted_time_range_s or [], strict=False)
+        return flat | _numbers("predicted_time_range_s", dict(ends))
 
     def sampled(self) -> dict[str, Stats]:
         """The samples of each quantity, by its field."""
@@ -201,6 +222,7 @@ class Result:
         """What a table must show beside the figures, by the names of its columns."""
         return (self.scope or Scope()).columns() | {
             "predicted_fit": self.predicted_fit,
+            "predicted_bound": self.predicted_bound,
             "peak_is_lower_bound": self.peak_is_lower_bound,
             "flops_missing": "; ".join(self.flops_missing or []) or None,
         }

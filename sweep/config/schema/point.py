@@ -19,6 +19,7 @@ from sweep.config.schema.base import (
     Text,
     Whole,
 )
+from sweep.config.schema.card import Card
 from sweep.config.schema.data import DataConfig
 from sweep.config.schema.model import ModelConfig
 from sweep.config.schema.task import AnyTask, Forward
@@ -27,7 +28,8 @@ from sweep.config.schema.task import AnyTask, Forward
 class Hardware(Section):
     says: ClassVar[dict[str, str | None]] = {
         **dict.fromkeys(("device", "precision", "threads", "devices", "compute_capability")),
-        "context_margin": None,
+        **dict.fromkeys(("context_margin", "card")),
+        "sharding": "the weights, gradients and optimiser state sharded over the ranks by FSDP2",
         "expandable_segments": "the allocator's expandable segments",
         "tf32": "TF32 allowed",
         "cudnn_benchmark": "cuDNN's autotuner on",
@@ -48,13 +50,17 @@ class Hardware(Section):
     memory_limit: Bytes | None = None
     """The most that the tensor allocator may hold, on each device."""
     devices: Count = 1
-    """Ranks of DistributedDataParallel."""
+    """Ranks of data parallelism."""
     compute_capability: Positive | None = None
     """Of the card that a prediction is for, which is refused kernels that the card lacks."""
     context_margin: Bytes | None = None
     """How much less than `memory_limit` a card may have, since its context differs in size."""
     expandable_segments: bool = False
     """The setting of that name of CUDA's allocator."""
+    sharding: Annotated[Literal["none", "fsdp"], Lower] = "none"
+    """With `none`, each rank has the whole model, under DistributedDataParallel."""
+    card: Card | None = None
+    """What the device can do, for predicting time."""
 
 
 class Tracking(Section):
@@ -65,6 +71,8 @@ class Tracking(Section):
     """By default MLFLOW_EXPERIMENT_NAME, or else "sweep"."""
     artifacts: Text | None = None
     """Where a new experiment keeps its runs' files. A shared database has no such place."""
+    run_name: Text | None = None
+    tags: dict[str, str] = Field(default_factory=dict)
 
 
 class Settings(Section):
@@ -121,6 +129,7 @@ class Point(Control, Settings):
             (*Control.model_fields, "model", "data", "batch_size", "rounds", "explain")
         ),
         "seq_len": None,
+        "batch_seconds": "as many items in a batch as fit in {} s of audio",
     }
 
     model: Annotated[ModelConfig, Field(discriminator="loader")]
@@ -132,3 +141,5 @@ class Point(Control, Settings):
     """Fresh workers in which the point is measured."""
     explain: bool = False
     """Also split the step by module, in passes of its own."""
+    batch_seconds: Positive | None = None
+    """The audio in a batch, from which `batch_size` follows."""
