@@ -1,5 +1,18 @@
-# CUDA, held to about the capacity of this card: A100, 80 GB
+# CUDA, held to about the capacity of this card: A100, 80 GB (Ampere)
 device: cuda
 memory_limit: 79GiB
 compute_capability: 8.0
 context_margin: 1.5GiB
+card:
+  name: NVIDIA A100-SXM4-80GB
+  # From NVIDIA's A100 datasheet, for SXM, without sparsity
+  fp32_tflops: 19.5
+  tf32_tflops: 156
+  half_tflops: 312
+  bandwidth_gb_s: 2039
+  multiprocessors: 108
+  cache_mb: 40
+  sustained: # from public timings of single operators: see docs/cards.md
+    fp32_tflops: 17.0
+    half_tflops: 262
+    bandwidth_gb_s: 1684

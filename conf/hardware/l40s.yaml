@@ -1,5 +1,17 @@
-# CUDA, held to about the capacity of this card: L40S
+# CUDA, held to about the capacity of this card: L40S (Ada)
 device: cuda
 memory_limit: 44GiB
 compute_capability: 8.9
 context_margin: 1.5GiB
+card:
+  name: NVIDIA L40S
+  # From NVIDIA's L40S datasheet, without sparsity
+  fp32_tflops: 91.6
+  tf32_tflops: 183
+  half_tflops: 362
+  bandwidth_gb_s: 864
+  multiprocessors: 142
+  cache_mb: 96
+  sustained: # from public timings of single operators: see docs/cards.md
+    half_tflops: 260
+    bandwidth_gb_s: 672

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from sweep.replacing import replaced
 from sweep.runner.internals.autograd import expected_gradients, node_number, nodes_behind
-from sweep.runner.internals.dispatch import storage_key
+from sweep.runner.internals.dispatch import BEFORE_BACKWARD, storage_key
 
 
 class Backward:
@@ -55,6 +55,8 @@ class Backward:
                         heapq.heappush(ready, (-node_number(earlier), next(order), earlier))
 
     def _pass_on(self, node: Any, gradients: dict[Any, dict[int, Tensor]]) -> None:
+        for action in node.metadata.pop(BEFORE_BACKWARD, ()):
+            action()
         made = _apply(node, gradients.pop(node, {}))
         while self._read:
             self._read.pop().clear()

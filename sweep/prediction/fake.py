@@ -26,9 +26,10 @@ from torch.utils._pytree import tree_map_only
 
 from sweep.errors import SweepError
 from sweep.prediction.composites import as_for_real_tensors
+from sweep.prediction.memo import Memo
 from sweep.prediction.shapes import by_our_rule
 from sweep.replacing import replaced
-from sweep.runner.internals.dispatch import OperatorMode, storage_key
+from sweep.runner.internals.dispatch import OperatorMode, operands, storage_key, tags_of
 from sweep.runner.tensors import tensors_in
 from sweep.workloads.loaders.unfilled import NoRandomFill
 
@@ -109,36 +110,37 @@ class _KnownValues(OperatorMode):
         super().__init__()
         self._values: dict[int, tuple[UntypedStorage, object]] = {}
         """By fake storage, so that a view or a write through one needs no rule."""
+        self._by_torchs_rule = Memo(_by_torchs_rule)
 
     def call(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         name = operator.overloadpacket.__name__
         if operator.is_view and name != "lift_fresh":
-            return operator(*args, **kwargs)
+            return self._by_torchs_rule(operator, args, kwargs)
         if operator.namespace != "aten":
             made = by_our_rule(name, args, self._numbers)
             return _by_torchs_rule(operator, args, kwargs) if made is None else made
-        inputs = list(tensors_in(args, kwargs))
+        inputs, tags = operands(args, kwargs), tags_of(operator)
         shape_only = name.endswith("_like") or name.startswith("new_")
         known = shape_only or all(map(self._knows, inputs))
-        if not known and name.endswith("_") and torch.Tag.pointwise in operator.tags:
+        if not known and name.endswith("_") and torch.Tag.pointwise in tags:
             return self._forget(args[0])  # Nothing changes shape, and asking torch is slow.
         if (made := by_our_rule(name, args, self._numbers)) is not None:
             return made
         if operator is aten.index.Tensor:
             args = (args[0], [each for index in args[1] for each in self._positions(index)])
-        elif known and _NEEDS_VALUES.intersection(operator.tags):
+        elif known and _NEEDS_VALUES & tags:
             real = self._run(operator, args, kwargs)
             return tree_map_only(Tensor, lambda t: self._faked(t, inputs[0].device), real)
         try:
-            output = _by_torchs_rule(operator, args, kwargs)
+            output = self._by_torchs_rule(operator, args, kwargs)
         except _CANNOT_TELL:
             asks = name == "_local_scalar_dense" and inputs[0].dtype == torch.bool
             if asks and type(_caller().f_locals.get("self")).__name__ in _EITHER_WAY:
                 return True
             raise _needs_values(operator) from None
 
-        outputs, written = list(tensors_in(output)), list(_written(operator, args, kwargs))
-        random = torch.Tag.nondeterministic_seeded in operator.tags
+        outputs, written = operands((output,)), list(_written(operator, args, kwargs))
+        random = torch.Tag.nondeterministic_seeded in tags
         if known and not name.startswith(("empty", "new_empty")) and _small(outputs, random):
             real = self._run(operator, args, kwargs)
             for fake, value in zip(outputs, tensors_in(real), strict=False):

@@ -59,7 +59,7 @@ def predict_module(
             return batch.map(lambda each: _stand_in(each, target.target))
 
         traced = trace(target, model, config, make_batch, settings)
-    result = traced()
+    result = traced().result
     return replace(result, config=settings.plain(), environment=provenance() | result.environment)
 
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,14 +15,16 @@ from sweep.config.schema.point import Hardware, Point, Settings
 from sweep.errors import UnsupportedError
 from sweep.prediction.backward import Backward
 from sweep.prediction.card.recurrent import ROUGH
-from sweep.prediction.card.replay import Step
+from sweep.prediction.card.replay import STEP_FILE, Step
 from sweep.prediction.fake import as_in_a_real_run, fake_tensors
 from sweep.prediction.target import CudaTarget, Target
+from sweep.prediction.timing.costs import Costs, NoRatesError
+from sweep.prediction.timing.schedule import Schedule
+from sweep.prediction.timing.timeline import Timeline
 from sweep.prediction.trials import try_near_the_peak
 from sweep.prediction.watch import CardWatch, Watch, follow
-from sweep.profiling.flops import FlopCounter
 from sweep.replacing import replaced
-from sweep.results.result import Result
+from sweep.results.result import Parameters, Result
 from sweep.runner.memory.audit import bound_warning, runtimes
 from sweep.runner.memory.ledger import Peak
 from sweep.runner.workload import Workload
@@ -44,7 +47,23 @@ def tracing_on(settings: Settings) -> Iterator[Target]:
         yield target
 
 
-def predict(point: Point) -> Result:
+@dataclass(frozen=True)
+class Traced:
+    result: Result
+    step: Step | None
+    """What a card's allocator is asked for."""
+    timeline: Timeline
+
+
+def predict(point: Point, home: Path | None = None) -> Result:
+    """A plan wants what the allocator is asked for too, in `home`."""
+    traced = trace_point(point)
+    if home and traced.step and (home / STEP_FILE).exists():
+        traced.step.write(home / STEP_FILE)
+    return traced.result
+
+
+def trace_point(point: Point) -> Traced:
     if not point.model.traceable:
         raise _cannot_follow(f"model={point.model.loader}")
     _check(point)
@@ -55,10 +74,13 @@ def predict(point: Point) -> Result:
         feed = Feed(point, model)
         make_batch = partial(feed.batch, target.target)
         traced = trace(target, model, point.model, make_batch, point, point.batch_size)
-    result = traced()
-    return replace(
-        result, warnings=feed.warnings() + result.warnings, workload=result.workload | feed.facts()
+    found = traced()
+    result = replace(
+        found.result,
+        warnings=feed.warnings() + found.result.warnings,
+        workload=found.result.workload | feed.facts(),
     )
+    return replace(found, result=result)
 
 
 def trace(
@@ -68,7 +90,7 @@ def trace(
     make_batch: Callable[[], Batch],
     settings: Settings,
     batch_size: int = 1,
-) -> Callable[[], Result]:
+) -> Callable[[], Traced]:
     """Call this inside `tracing_on`, and what it returns outside, where operators are real."""
     training, backward = settings.task.training, Backward()
     conditions = target.conditions(choose_precision(settings, model, target.target))
@@ -80,6 +102,8 @@ def trace(
         backward.saving(),
     ):
         setup = Setup(model, config, make_batch, settings, conditions, batch_size, is_traced=True)
+        # A rank's module has only shards from here on.
+        whole = model.count_parameters() if settings.hardware.sharding == "fsdp" else None
         workload = assemble(setup)
         watch = CardWatch(target) if isinstance(target, CudaTarget) else Watch(target)
 
@@ -89,11 +113,10 @@ def trace(
 
         if workload.run_backward:
             workload.run_backward = run_backward
-        flops = FlopCounter()
-        inputs = follow(workload, watch, flops, settings.include_prepare)
+        inputs = follow(workload, watch, settings.include_prepare)
     if drops_layers and training:
         target.warnings["Layer-drop is on, so this is the peak of one random pass."] = None
-    return partial(_result, target, setup, workload, watch, flops, inputs)
+    return partial(_result, target, setup, workload, watch, inputs, whole)
 
 
 def _result(
@@ -101,10 +124,11 @@ def _result(
     setup: Setup,
     workload: Workload,
     watch: Watch,
-    flops: FlopCounter,
     inputs: list[str],
-) -> Result:
+    whole: Parameters | None,
+) -> Traced:
     model, conditions, warnings = setup.model, setup.conditions, list(target.warnings)
+    flops = watch.flops
     step = watch.step(target.hardware.expandable_segments) if isinstance(watch, CardWatch) else None
     # A first step makes the optimiser's state. Any later one starts with it.
     watch.ledger.backdate("optimizer")
@@ -115,6 +139,10 @@ def _result(
                 "large to try alone for their scratch space. Measure a point to be sure."
             )
     model.notes.append(f"The prediction leaves out {target.left_out}.")
+    if (ranks := target.hardware.devices) > 1:
+        model.notes.append(
+            f"The figures are for each of {ranks} ranks, without the backend's own buffers."
+        )
     if kernels := watch.attention_kernels:
         model.notes.append(f"It assumes {' and '.join(kernels)} for fused attention.")
     peak, native = watch.ledger.peak(workload.parts), runtimes(workload.opaque())
@@ -123,22 +151,48 @@ def _result(
     if native and sizes["predicted_fit"] != "no":
         sizes["predicted_fit"] = None
     uncounted = ["aten._cudnn_rnn"] if ROUGH in warnings else []
+    missing = [*flops.missing, *native, *uncounted]
+    schedule = Schedule(watch.timeline, sizes.get("new_tokens"), is_queued=step is not None)
+    try:
+        sizes |= _time(schedule, target, missing)
+    except NoRatesError as error:
+        model.notes.append(f"There is no predicted time, since {error}.")
     result = Result(
         status="ok",
         source="predicted",
         warnings=warnings + ([bound_warning(None, native)] if native else []),
         peak_is_lower_bound=bool(native) or None,
         flops=flops.by_type.total() if flops.by_type and not workload.skips_ahead else None,
-        flops_missing=[*flops.missing, *native, *uncounted] or None,
-        parameters=model.count_parameters(),
+        flops_missing=missing or None,
+        parameters=whole or model.count_parameters(),
         **sizes,
         scope=scope_of(model, conditions),
         workload=model.describe() | {"inputs": inputs},
         environment=conditions.environment,
     )
-    return (
-        result if model.is_built_in else with_precision(result, conditions.precision, flops.by_type)
-    )
+    if not model.is_built_in:
+        result = with_precision(result, conditions.precision, flops.by_type)
+    return Traced(result, step, watch.timeline)
+
+
+def _time(schedule: Schedule, target: Target, missing: list[str]) -> dict[str, Any]:
+    hardware, is_cpu = target.hardware, target.target.type == "cpu"
+    if not (card := hardware.card) or is_cpu != bool(card.threads):
+        raise NoRatesError(
+            "this CPU's rates are unknown. `sweep calibrate` writes a preset that has them"
+            if is_cpu
+            else "no card is named. Choose one from `sweep list`, such as hardware=a100_40gb"
+        )
+    if is_cpu and hardware.threads != card.threads:
+        raise NoRatesError(
+            f"the CPU was calibrated with hardware.threads={card.threads}. Use that, or run "
+            "`sweep calibrate` with others"
+        )
+    if missing:
+        raise NoRatesError(f"the work of {', '.join(missing)} cannot be counted. Measure it")
+    if hardware.devices > 1:
+        raise NoRatesError("what the ranks send each other is not modelled. Predict one card")
+    return schedule.timing(Costs(hardware)).fields()
 
 
 def _on_a_cpu(peak: Peak, hardware: Hardware) -> dict[str, Any]:
@@ -167,7 +221,6 @@ def _on_a_card(step: Step, peak: Peak, hardware: Hardware) -> dict[str, Any]:
 def _check(point: Point) -> None:
     unknowable = {
         "hardware.compile": point.hardware.compile,
-        "hardware.devices": point.hardware.devices > 1,
         "task.privacy": point.task.privacy != "none",
     }
     for key in filter(unknowable.get, unknowable):

@@ -60,6 +60,13 @@ class Target(Cpu):
         autocast = autocast_for(self, name) if precision.autocasts else None
         return Conditions(self, name, autocast, self.environment() | {"precision": name}, [])
 
+    def describe(self) -> dict[str, Any]:
+        """Memory is predicted for the CPU at hand, and time for the one that was calibrated."""
+        ours, card = super().describe(), self.hardware.card
+        if card and card.threads and card.name != ours["device_name"]:
+            return ours | {"device_name": f"{card.name} (time) and {ours['device_name']} (memory)"}
+        return ours
+
     def environment(self) -> dict[str, Any]:
         asked = self.hardware.precision
         name = self.auto_precision()[0] if asked == "auto" else asked
@@ -110,7 +117,8 @@ class CudaTarget(Target):
         return "fp16", "the default on CUDA"
 
     def describe(self) -> dict[str, Any]:
-        return {"device_name": "any CUDA GPU"}
+        card = self.hardware.card
+        return {"device_name": card.name if card else "any CUDA GPU"}
 
     @contextmanager
     def standing_in(self) -> Iterator[None]:

@@ -1,16 +1,22 @@
 """Follows a step on fake tensors into a ledger."""
 
 import math
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
 from sweep.errors import SweepError
 from sweep.prediction.card import workspaces
 from sweep.prediction.card.replay import Life, Step
+from sweep.prediction.memo import signature
 from sweep.prediction.scratch import scratch_bytes
 from sweep.prediction.target import CudaTarget, Target
+from sweep.prediction.timing.kernels import VIEW, Kernel, is_recorded, kernel_of
+from sweep.prediction.timing.timeline import Timeline
+from sweep.prediction.timing.unseen import with_skipped_loops
 from sweep.prediction.trials import Call
 from sweep.profiling.flops import FlopCounter, flops_of
+from sweep.replacing import replaced
 from sweep.runner.internals.dispatch import StorageWatch, storage_sizes
 from sweep.runner.memory.ledger import Block, Ledger
 from sweep.runner.memory.traced import BEFORE_THE_STEP
@@ -37,18 +43,35 @@ class Watch(StorageWatch):
         self.calls: list[Call] = []
         self.whole_sizes: dict[str, int] = {}
         self.attention_kernels: dict[str, None] = {}
+        self.flops = FlopCounter()
+        self.timeline = Timeline()
+        self.is_timing = False
+        """Whether the step itself is running, and not the untimed stages."""
+        self._costs: dict[Hashable, tuple[Kernel, int]] = {}
 
     def call(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         output = super().call(operator, args, kwargs)
         if operator.is_view:
+            self.timeline.add(VIEW, self.is_timing)
             return output
         name = operator.overloadpacket.__name__
         if name.startswith("_scaled_dot_product") and not name.endswith("backward"):
             self.attention_kernels[name] = None
-        self.ledger.allocate(_SCRATCH, scratch_bytes(name, args, output))
+        flops = self.flops.count(operator, args, kwargs, output) if self.is_timing else 0
+        # An index's result has a shape that hangs on the values of a mask.
+        key = self.is_timing and name != "index" and signature(operator, args, kwargs)
+        if not (costs := self._costs.get(key)):
+            kernel = kernel_of(operator, args, kwargs, output, flops, self.target)
+            costs = kernel, scratch_bytes(name, args, output)
+            if key:
+                self._costs[key] = costs
+        if self.is_timing:
+            has_graph = self.is_in_backward or is_recorded(args)
+            self.timeline.add(costs[0]._replace(has_graph=True) if has_graph else costs[0])
+        self.ledger.allocate(_SCRATCH, costs[1])
         self.ledger.free(_SCRATCH)
         if self.target.type == "cpu":
-            flops = flops_of(operator, args, kwargs, output) or 0
+            flops = flops or flops_of(operator, args, kwargs, output) or 0
             if call := Call.of(operator, (args, kwargs), output, flops, self.ledger.blocks[-1]):
                 self.calls.append(call)
         return output
@@ -140,9 +163,7 @@ class CardWatch(Watch):
         return Step(lives + self._lives, self._start, is_expandable)
 
 
-def follow(
-    workload: Workload, watch: Watch, flops: FlopCounter, include_prepare: bool
-) -> list[str]:
+def follow(workload: Workload, watch: Watch, include_prepare: bool) -> list[str]:
     """Fills the watch's ledger. Returns the inputs' shapes."""
     since = 0
 
@@ -157,6 +178,11 @@ def follow(
         watch.end_phase(phase, parts, since)
         since = watch.ledger.tick
 
+    def mark(name: str) -> None:
+        watch.timeline.mark(name)
+        with replaced(watch, "is_timing", False):
+            end(workload.phase(name))
+
     if workload.first_step_differs:
         workload.step(workload.prepare(), lambda phase: None)
     batch = None if include_prepare else watch.prepare(workload)
@@ -164,8 +190,8 @@ def follow(
     with watch:
         batch = batch or workload.prepare()
         end(BEFORE_THE_STEP)
-        with flops:
-            output = workload.step(batch, lambda name: end(workload.phase(name)))
+        with replaced(watch, "is_timing", True), with_skipped_loops(watch.timeline):
+            output = workload.step(batch, mark)
     end(Phase())
     # A real pass keeps its output until the clock has stopped.
     watch.forget()

@@ -63,9 +63,14 @@ class FlopCounter(OperatorMode):
 
     def call(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         out = operator(*args, **kwargs)
+        self.count(operator, args, kwargs, out)
+        return out
+
+    def count(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> int:
+        """For a caller that watches the operators itself. Returns this one's FLOPs."""
         name, library = operator.overloadpacket.__name__, operator.namespace
         if operator.is_view or library == "profiler" or name.removesuffix("_") in _NO_ARITHMETIC:
-            return out
+            return 0
         if (flops := flops_of(operator, args, kwargs, out)) is not None:
             is_quantized = library == "quantized" and "fp16" not in name
             self._add(flops, "int8" if is_quantized else type_name(next(tensors_in(args)).dtype))
@@ -73,7 +78,7 @@ class FlopCounter(OperatorMode):
             self.missing[f"{library}.{name}"] = None
         else:
             self.uncounted[name.removesuffix("_")] += 1
-        return out
+        return flops or 0
 
     def call_whole(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         out, name = operator(*args, **kwargs), operator.name()

@@ -9,10 +9,14 @@ from sweep.analysis.units import (
     show_memory,
     show_parameters,
     show_peak,
+    show_time,
+    time_unit,
 )
 from sweep.cli.layout import PART_NAMES, place_cells, plain_table
 from sweep.results.collection import Results
 from sweep.results.result import Result
+
+_TOKENS = ("first\ntoken", "each\nlater one")
 
 
 def prediction_table(results: Results, x: str) -> Table:
@@ -57,3 +61,26 @@ def _fits(result: Result, limit: int | None) -> str:
     # Results of release 22836ce have no verdict of their own.
     verdict = result.predicted_fit or ("yes" if peak <= limit else "no")
     return f"{verdict}, {peak / limit:.0%} of {show_memory(limit)}"
+
+
+def time_table(results: Results, x: str) -> Table | None:
+    timed = [result for result in results if result.predicted_time_s]
+    if not timed:
+        return None
+    unit = time_unit(result.predicted_time_s or 0 for result in timed)
+    has_tokens = any(result.predicted_time_to_first_token_s for result in timed)
+    rows = []
+    for result in timed:
+        low, high = (show(end, unit) for end in result.predicted_time_range_s or (0, 0))
+        tokens = (result.predicted_time_to_first_token_s, result.predicted_time_per_output_token_s)
+        rows.append(
+            [
+                *place_cells(result),
+                show(result.predicted_time_s, unit),
+                f"{low} to {high}",
+                result.predicted_bound or "",
+                *(show_time(each) if each else "" for each in tokens if has_tokens),
+            ]
+        )
+    titles = [f"predicted\ntime ({unit[0]})", "range", "bound by"]
+    return plain_table(["curve"], [x, *titles, *(_TOKENS if has_tokens else ())], rows)

@@ -1,7 +1,44 @@
-"""`hardware.card`: what a device can do."""
+"""`hardware.card`: what a device can do. docs/cards.md says where each figure comes from."""
 
-from sweep.config.schema.base import Section, Text
+from typing import Annotated
+
+from pydantic import Field
+
+from sweep.config.schema.base import Count, Positive, Section, Text
+
+_Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+CostRow = tuple[Text, Text, _Amount, _Amount, _Amount, _Amount]
+"""Operators and their type; µs for a call; and ps for a unit of work, a byte and a new byte."""
+
+
+class Sustained(Section):
+    """What timings of large single operators reach. By default, a usual share of the peak."""
+
+    fp32_tflops: Positive | None = None
+    half_tflops: Positive | None = None
+    bandwidth_gb_s: Positive | None = None
 
 
 class Card(Section):
     name: Text = "your own card"
+    """As the driver gives it, so that a measurement can be set against the peaks."""
+    fp32_tflops: Positive
+    bandwidth_gb_s: Positive
+    half_tflops: Positive | None = None
+    """Of fp16 and bf16: dense, and summed in fp32."""
+    tf32_tflops: Positive | None = None
+    multiprocessors: Count = 100
+    cache_mb: Positive = 6
+    """The second level."""
+    sustained: Sustained = Field(default_factory=Sustained)
+    launch_us: Positive | None = None
+    """What the host takes to start one operator."""
+    threads: Count | None = None
+    """Those with which a CPU was calibrated."""
+    costs: list[CostRow] | None = None
+    """From `sweep calibrate`. They take the place of what follows from the peaks."""
+
+    def peak_tflops(self, dtype: str, tf32: bool = False) -> float | None:
+        if dtype == "fp32":
+            return (tf32 and self.tf32_tflops) or self.fp32_tflops
+        return self.half_tflops if dtype in ("fp16", "bf16") else None

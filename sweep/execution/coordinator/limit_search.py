@@ -10,6 +10,7 @@ from pathlib import Path
 
 from sweep.analysis.units import show_memory, show_peak
 from sweep.config.grid import Entry, Grid, build_grid
+from sweep.config.schema.point import Point
 from sweep.config.schema.task import step_sentence
 from sweep.errors import SweepError
 from sweep.execution.coordinator.session import open_session
@@ -37,6 +38,24 @@ def largest(fits: Callable[[int], bool], low: int, high: int | None, first: int)
     return low
 
 
+def capacity(point: Point, command: str) -> tuple[int, str | None]:
+    """The budget, and why the hardware is not at hand, if it is not."""
+    absent, card = None, None
+    with closing(Supervisor([point])) as supervisor:
+        try:
+            card = supervisor.describe([point])[0].environment.get("device_memory_bytes")
+        except SweepError:
+            absent = "this machine does not have that hardware"
+    if not (card or absent) and (point.hardware.memory_limit or 0) > (room := headroom()):
+        absent = f"this machine has only {show_memory(max(room, 0))} to spare"
+    if not (limit := point.hardware.memory_limit or card):
+        raise SweepError(
+            f"{command} needs a budget. Add hardware.memory_limit=8GiB, for one, or a card from "
+            "`sweep list`, such as hardware=a100_40gb."
+        )
+    return limit, absent
+
+
 class LimitSearch:
     """Counts in steps: the value that is tried for `n` is `n * step`."""
 
@@ -51,6 +70,8 @@ class LimitSearch:
         self.grid = self._grid()
         if len(self.grid.entries) > 1 or self.grid.search:
             raise SweepError("limit takes one point, not a sweep. Give each key one value.")
+        if self.grid.shared.batch_seconds:
+            raise SweepError("limit varies one size, and batch_seconds ties two. Give batch_size.")
         model = self.grid.shared.model
         shortest, longest = (model.min_seq_len, model.max_seq_len) if over == "seq_len" else (0, 0)
         self._below = max(0, -int(-(shortest or 0) // step) - 1)
@@ -77,7 +98,7 @@ class LimitSearch:
             closing(Supervisor([point], "predicted")) as tracer,
             tempfile.TemporaryDirectory() as home,
         ):
-            limit, absent = self._capacity()
+            limit, absent = capacity(point, "limit")
 
             @cache
             def predicted(n: int) -> float:
@@ -163,23 +184,6 @@ class LimitSearch:
             return n < self._beyond and fits(n)
 
         return largest(allowed, max(low, self._below), high, low + 1 if low else self._start())
-
-    def _capacity(self) -> tuple[int, str | None]:
-        """The budget, and why the hardware is not at hand, if it is not."""
-        point, absent, card = self.grid.shared, None, None
-        with closing(Supervisor([point])) as supervisor:
-            try:
-                card = supervisor.describe([point])[0].environment.get("device_memory_bytes")
-            except SweepError:
-                absent = "this machine does not have that hardware"
-        if not (card or absent) and (point.hardware.memory_limit or 0) > (room := headroom()):
-            absent = f"this machine has only {show_memory(max(room, 0))} to spare"
-        if not (limit := point.hardware.memory_limit or card):
-            raise SweepError(
-                "limit needs a budget. Add hardware.memory_limit=8GiB, for one, or a card from "
-                "`sweep list`, such as hardware=a100_40gb."
-            )
-        return limit, absent
 
     def _confirm(
         self, predicted: Callable[[int], float] | None, limit: int, listener: Listener

@@ -1,11 +1,16 @@
 """Replays a traced step through the allocator, pass after pass, and says whether it fits."""
 
+import json
 import math
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
 from typing import Literal
 
 from sweep.prediction.card.allocator import Allocator, Chunk, ExpandableAllocator, FullError
 
+STEP_FILE = "allocations.json"
 # The allocator's cache has settled by then, and so has the optimiser.
 _PASSES = 4
 # What is only guessed may be nothing, or twice the guess.
@@ -37,30 +42,37 @@ class Step:
     """The tick at which the untimed stages have ended."""
     is_expandable: bool = False
 
-    def replay(self, limit: int | None, guesses: float = 1) -> Replayed | None:
-        """None if it runs out of memory. `guesses` scales what is only guessed."""
-        allocator = (ExpandableAllocator if self.is_expandable else Allocator)(limit)
+    @cached_property
+    def events(self) -> list[tuple[float, int, int]]:
         # A block is born before it dies, even within one tick, and the peak is reset after both.
         events = [(life.born, 0, n) for n, life in enumerate(self.lives)]
         events += [(life.died, 1, n) for n, life in enumerate(self.lives) if life.died < math.inf]
-        events = sorted([*events, (self.start, 2, -1)])
-        held: dict[int, Chunk] = {}
-        try:
-            for _ in range(_PASSES):
-                for number in [n for n in held if not self.lives[n].lasts]:
-                    allocator.free(held.pop(number))
-                for _, kind, number in events:
-                    if kind == 2:
-                        allocator.peak_allocated = allocator.allocated
-                    elif kind == 1 and number in held:
-                        allocator.free(held.pop(number))
-                    elif kind == 0 and number not in held:
-                        life = self.lives[number]
-                        if size := int(life.size * (guesses if life.is_guess else 1)):
-                            held[number] = allocator.allocate(size)
-        except FullError:
-            return None
-        return Replayed(allocator.peak_allocated, allocator.peak_reserved)
+        return sorted([*events, (self.start, 2, -1)])
+
+    def replay(self, limit: int | None, guesses: float = 1) -> Replayed | None:
+        """None if it runs out of memory. `guesses` scales what is only guessed."""
+        return replay_run([self] * _PASSES, limit, guesses)
+
+    def toward(self, other: "Step", share: float) -> "Step":
+        """With each block that share of the way to its size in a trace at another length."""
+        if len(self.lives) != len(other.lives):  # They run other operators, and this is the longer.
+            return self
+        lives = [
+            replace(ours, size=round(ours.size + share * (theirs.size - ours.size)))
+            if ours.size != theirs.size
+            else ours
+            for ours, theirs in zip(self.lives, other.lives, strict=True)
+        ]
+        return replace(self, lives=lives)
+
+    def write(self, file: Path) -> None:
+        lives = [[*vars(life).values()] for life in self.lives]
+        file.write_text(json.dumps([lives, self.start, self.is_expandable]))
+
+    @classmethod
+    def read(cls, file: Path) -> "Step":
+        lives, *rest = json.loads(file.read_text())
+        return cls([Life(*each) for each in lives], *rest)
 
     def verdict(self, limit: int, margin: int) -> Literal["yes", "marginal", "no"]:
         """`margin` is how much less than `limit` the card may turn out to have."""
@@ -68,3 +80,33 @@ class Step:
         if all(self.replay(limit - margin, scale) for scale in _GUESSES):
             return "yes"
         return "marginal" if any(self.replay(limit, scale) for scale in _GUESSES) else "no"
+
+
+def replay_run(steps: Iterable[Step], limit: int | None, guesses: float = 1) -> Replayed | None:
+    """One step after another, of one model. None if it runs out of memory."""
+    allocator: Allocator | None = None
+    held: dict[int, Chunk] = {}
+    try:
+        for step in steps:
+            if is_first := allocator is None:
+                allocator = (ExpandableAllocator if step.is_expandable else Allocator)(limit)
+            assert allocator
+            for chunk in held.values():
+                allocator.free(chunk)
+            held.clear()
+            for _, kind, number in step.events:
+                if kind == 2:
+                    allocator.peak_allocated = allocator.allocated
+                elif kind == 1:
+                    if number in held:
+                        allocator.free(held.pop(number))
+                elif is_first or not step.lives[number].lasts:
+                    life = step.lives[number]
+                    if size := int(life.size * (guesses if life.is_guess else 1)):
+                        chunk = allocator.allocate(size)
+                        if not life.lasts:
+                            held[number] = chunk
+    except FullError:
+        return None
+    assert allocator
+    return Replayed(allocator.peak_allocated, allocator.peak_reserved)

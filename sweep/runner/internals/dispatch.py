@@ -13,7 +13,9 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 
 from sweep.runner.tensors import dense_pieces, tensors_in
 
+BEFORE_BACKWARD = "sweep.before_backward"
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_DEVICE = torch.ops.prim.device.default
 
 
 @cache
@@ -25,6 +27,22 @@ def _is_composite(operator: Any) -> bool:
     return has(_COMPOSITE) and not any(
         map(has, (keys.CPU, keys.CUDA, keys.CompositeExplicitAutograd))
     )
+
+
+@cache
+def tags_of(operator: Any) -> frozenset[Any]:
+    return frozenset(operator.tags)
+
+
+def operands(args: Iterable[Any], kwargs: dict[str, Any] | None = None) -> list[Tensor]:
+    """The tensors among an operator's arguments or results, which nest only in lists."""
+    found = []
+    for each in (*args, *kwargs.values()) if kwargs else args:
+        if isinstance(each, Tensor):
+            found.append(each)
+        elif isinstance(each, list | tuple):
+            found += operands(each)
+    return found
 
 
 def _is_plain(tensor: Tensor) -> bool:
@@ -61,6 +79,9 @@ class OperatorMode(TorchDispatchMode):
             super().__exit__(*exception)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # autograd asks this of a fake tensor more often than it runs an operator
+        if func is _DEVICE and (device := getattr(args[0], "fake_device", None)):
+            return device
         kwargs = kwargs or {}
         if isinstance(func, torch._ops.HigherOrderOperator):
             return self.call_whole(func, args, kwargs)
@@ -91,6 +112,18 @@ def storage_sizes(pieces: Iterable[Tensor]) -> dict[int, int]:
     return {storage_key(storage): storage.nbytes() for storage in storages}
 
 
+def before_backward(tensor: Tensor, action: Callable[[], None]) -> None:
+    """As a hook on the tensor, for a trace's backward pass, which runs none of autograd's."""
+    if tensor.grad_fn:
+        tensor.grad_fn.metadata.setdefault(BEFORE_BACKWARD, []).append(action)  # type: ignore[attr-defined]
+
+
+def leave_uncounted(tensors: Iterable[Tensor]) -> None:
+    """No `StorageWatch` will report the storages of these."""
+    for tensor in tensors:
+        tensor.untyped_storage().is_uncounted = True  # type: ignore[attr-defined]
+
+
 class StorageWatch(OperatorMode):
     """Reports each storage that an operator returns, and its end. It sees no scratch space."""
 
@@ -110,7 +143,7 @@ class StorageWatch(OperatorMode):
         for piece in dense_pieces(tensors, self._device):
             storage = piece.untyped_storage()
             key, size = storage_key(storage), storage.nbytes()
-            if size > self._known.get(key, (0, None))[0]:
+            if size > self._known.get(key, (0, None))[0] and not hasattr(storage, "is_uncounted"):
                 self._known[key] = size, weakref.ref(storage, lambda _, k=key: self._end(k))  # type: ignore[misc]
                 self.allocated(key, size)
 
@@ -123,7 +156,7 @@ class StorageWatch(OperatorMode):
 
     def call(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         output = operator(*args, **kwargs)
-        self.adopt(tensors_in(output))
+        self.adopt(operands((output,)))
         return output
 
     def call_whole(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -1,7 +1,6 @@
 """Lists the clips in a folder or a manifest: SpeechBrain's CSV or JSON, or NeMo's JSON Lines."""
 
 import contextlib
-import json
 import math
 import os
 import re
@@ -12,13 +11,13 @@ from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
 from sweep.errors import SweepError
+from sweep.user_files.entries import is_json, json_entries
 from sweep.user_files.table import read_table
 from sweep.user_files.text import open_text
 
 _AUDIO_SUFFIXES = {".wav", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff", ".sph"}
 _PATH_COLUMNS = ("wav", "audio", "file_path", "audio_filepath", "path", "file", "mix_wav")
 _ROOT = re.compile(r"\$\{?data_(root|folder)\}?|\{data_(root|folder)\}", re.IGNORECASE)
-_NOT_SPACE = re.compile(r"\S")
 
 
 @dataclass(frozen=True)
@@ -87,10 +86,11 @@ def _is_audio(file: Path) -> bool:
 
 def _rows(source: Path) -> Iterator[_Row]:
     with open_text(source, "manifest") as file:
-        is_json = file.read(4096).lstrip().startswith(("{", "["))
-        file.seek(0)
-        entries = _json_entries(file.read(), source) if is_json else _csv_entries(file, source)
-        if is_json:
+        in_json = is_json(file)
+        entries = (
+            json_entries(file.read(), source, _shrunk) if in_json else _csv_entries(file, source)
+        )
+        if in_json:
             file.close()  # which frees its bytes
         for place, entry in entries:
             try:
@@ -99,39 +99,11 @@ def _rows(source: Path) -> Iterator[_Row]:
                 raise SweepError(f"{source}, {place}: {error}") from None
 
 
-def _json_entries(text: str, source: Path) -> Iterator[tuple[str, Any]]:
-    """Of one document that holds every entry, or of a document for each."""
-
-    def shrunk(entry: dict[str, Any]) -> Any:
-        with contextlib.suppress(ValueError):  # It is read again where its place is known.
-            row = _row(entry)
-            return row if row.start or row.stop else row.path.encode(errors="surrogatepass")
-        return entry
-
-    decoder, line, start, end = json.JSONDecoder(object_hook=shrunk), 1, 0, 0
-    while found := _NOT_SPACE.search(text, end):
-        line, start = line + text.count("\n", start, found.start()), found.start()
-        try:
-            document, end = decoder.raw_decode(text, start)
-        except RecursionError:
-            raise SweepError(
-                f"{source}, line {line}: it nests too deeply to be a manifest."
-            ) from None
-        except json.JSONDecodeError as error:
-            raise SweepError(
-                f"{source}, line {error.lineno}: {error.msg}. Correct the JSON there."
-            ) from None
-        if not _NOT_SPACE.search(text, end):
-            text = ""  # which frees it before the rows are made
-        if isinstance(document, list):
-            document = dict(enumerate(document))
-        values = document.values() if isinstance(document, dict) else [document]
-        if isinstance(document, dict) and all(isinstance(each, dict | _Listed) for each in values):
-            for key, entry in document.items():
-                document[key] = None  # so that it is freed once its row is made
-                yield f"entry {key}", entry
-        else:
-            yield f"line {line}", document
+def _shrunk(entry: dict[str, Any]) -> Any:
+    with contextlib.suppress(ValueError):  # It is read again where its place is known.
+        row = _row(entry)
+        return row if row.start or row.stop else row.path.encode(errors="surrogatepass")
+    return entry
 
 
 def _csv_entries(file: TextIO, source: Path) -> Iterator[tuple[str, Any]]:

@@ -9,7 +9,9 @@ from torch import Tensor
 from sweep.runner.tensors import tensors_in
 from sweep.runner.workload import Mark, Outcome, Phase
 from sweep.workloads.batch import Batch
-from sweep.workloads.tasks.ddp import DataParallel
+from sweep.workloads.parallel.ddp import DataParallel, TracedDataParallel
+from sweep.workloads.parallel.fsdp import Sharded
+from sweep.workloads.parallel.traced_fsdp import TracedSharded
 from sweep.workloads.tasks.forward import ForwardTask
 from sweep.workloads.tasks.optimizers import optimizer_for, scaler_for, trainable
 from sweep.workloads.tasks.private import Private
@@ -85,6 +87,7 @@ class BackwardTask(ForwardTask):
         mark("forward")
         share = loss if self._accumulation == 1 else loss / self._accumulation
         self.run_backward(self._scaler.scale(share))
+        self._wrap.after_backward()
         mark("backward")
         return loss.detach()
 
@@ -121,6 +124,11 @@ class BackwardTask(ForwardTask):
 
 
 def _wrap(setup: Setup) -> Wrap:
-    if setup.settings.hardware.devices > 1:
-        return DataParallel(setup)
+    hardware = setup.settings.hardware
+    if hardware.devices > 1 and hardware.sharding == "fsdp":
+        return TracedSharded(setup) if setup.is_traced else Sharded(setup)
+    if hardware.devices > 1:
+        return TracedDataParallel(setup) if setup.is_traced else DataParallel(setup)
+    if hardware.sharding == "fsdp":
+        setup.model.notes.append("One rank has nothing to shard, so it runs without FSDP.")
     return Wrap(setup) if setup.settings.task.privacy == "none" else Private(setup)

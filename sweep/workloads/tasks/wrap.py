@@ -34,6 +34,9 @@ class Wrap:
         """Around the batches of an update that are not its last."""
         return nullcontext()
 
+    def after_backward(self) -> None:
+        pass
+
     def clear_gradients(self) -> None:
         for parameter in self.parameters:
             parameter.grad = None

@@ -11,7 +11,7 @@ from sweep.errors import UnsupportedError
 
 def checkpoint_blocks(module: nn.Module) -> list[str]:
     """Have each repeated block recompute its activations. Returns the blocks' names."""
-    blocks = dict(_repeated_blocks(module, ""))
+    blocks = dict(repeated_blocks(module, ""))
     if not blocks:
         raise UnsupportedError(
             "task.checkpointing found no list of repeated blocks in this model. "
@@ -22,7 +22,7 @@ def checkpoint_blocks(module: nn.Module) -> list[str]:
     return list(blocks)
 
 
-def _repeated_blocks(module: nn.Module, prefix: str) -> Iterator[tuple[str, nn.Module]]:
+def repeated_blocks(module: nn.Module, prefix: str) -> Iterator[tuple[str, nn.Module]]:
     """The members of the outermost containers that hold composite modules of one class."""
     members = dict(module.named_children())
     repeated = (
@@ -35,7 +35,7 @@ def _repeated_blocks(module: nn.Module, prefix: str) -> Iterator[tuple[str, nn.M
         if repeated:
             yield f"{prefix}{name}", member
         else:
-            yield from _repeated_blocks(member, f"{prefix}{name}.")
+            yield from repeated_blocks(member, f"{prefix}{name}.")
 
 
 def _is_block(module: nn.Module) -> bool:

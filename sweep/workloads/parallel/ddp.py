@@ -64,3 +64,17 @@ class DataParallel(Wrap):
 
     def attached(self) -> list[Tensor]:
         return self._buckets
+
+
+class TracedDataParallel(Wrap):
+    """A rank's memory, with no other rank: that of one card, and the buckets."""
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        size = sum(p.nbytes for p in self.parameters if p.requires_grad)
+        self._buckets = [
+            torch.empty(size, dtype=torch.uint8, device=setup.conditions.device.target)
+        ]
+
+    def attached(self) -> list[Tensor]:
+        return self._buckets

@@ -1,0 +1,123 @@
+"""Other people's measurements, each with the command that repeats its protocol."""
+
+import csv
+import json
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from sweep.config.grid import build_grid
+from sweep.config.schema.point import Hardware
+
+STUDY = Path(__file__).parents[2] / "docs/study.md"
+_FOLDERS = tempfile.TemporaryDirectory()
+
+
+def _own_card(capability: float, peaks: str, sustained: str) -> str:
+    keys = ("fp32_tflops", "bandwidth_gb_s", "multiprocessors", "cache_mb")
+    words = [f"hardware=cuda hardware.compute_capability={capability}"]
+    for prefix, values in (("card", peaks), ("card.sustained", sustained)):
+        words += [f"hardware.{prefix}.{k}={v}" for k, v in zip(keys, values.split(), strict=False)]
+    return " ".join(words)
+
+
+# Those with no preset are described as a user would. Their sustained rates are found as a preset's.
+CARDS = {
+    "NVIDIA_A100-PCIE-40GB": "hardware=a100_40gb",
+    "NVIDIA_A100_80GB_PCIe": _own_card(8.0, "19.5 1935 108 40", "17.0 1684"),
+    "NVIDIA_H100_80GB_HBM3": "hardware=h100",
+    "NVIDIA_L4": "hardware=l4",
+    "Tesla_P100-PCIE-16GB": _own_card(6.0, "9.3 732 56 4", "6.7 556"),
+    "Tesla_P4": _own_card(6.1, "5.5 192 20 2", "4.3 144"),
+    "Tesla_T4": "hardware=t4",
+    "Tesla_V100-PCIE-32GB": "hardware=v100_32gb",
+}
+
+
+@dataclass(frozen=True)
+class Row:
+    source: str
+    family: str
+    """Rows of a family are left out of a fit together."""
+    title: str
+    card: str
+    step: str
+    """Overrides, but for the card's."""
+    seconds: float
+    part: str = "step"
+
+    @cached_property
+    def hardware(self) -> Hardware:
+        return build_grid(self.card.split(), multirun=False).shared.hardware
+
+
+def read_rows(truth: Path) -> list[Row]:
+    return [*_steps(truth), *_images(truth), *_llama(truth), *_study()]
+
+
+def _table(file: Path) -> list[dict[str, str]]:
+    return list(csv.DictReader(file.read_text().splitlines()))
+
+
+def _config_folder(name: str) -> Path:
+    (folder := Path(_FOLDERS.name) / name).mkdir(exist_ok=True)
+    return folder
+
+
+def _steps(truth: Path) -> Iterator[Row]:
+    for row in _table(truth / "steps_fp32.csv"):
+        model, task = row["model"], row["task"]
+        shutil.copy(truth / f"configs/{model}.json", _config_folder(model) / "config.json")
+        step = (
+            f"model=hf model.name={_config_folder(model)} model.args.attn_implementation=eager "
+            f"task={task} seq_len={row['seq_len']} batch_size={row['batch_size']} "
+            "hardware.precision=fp32"
+        )
+        if is_bert := model.startswith("bert"):
+            head = "PreTraining" if task == "backward" else "SequenceClassification"
+            # That release of transformers always added a mask. Today's does only for padding.
+            step += f" model.class=BertFor{head} data.shortest=0.9"
+        title = f"{model} {task} ×{row['batch_size']} on {row['card']}"
+        family, seconds = "bert" if is_bert else "gpt", float(row["measured_ms"]) / 1000
+        yield Row("steps", family, title, CARDS[row["card"]], step, seconds)
+
+
+def _images(truth: Path) -> Iterator[Row]:
+    for row in _table(truth / "images_fp16_rtx4090.csv"):
+        model, size = row["model"], row["image_size"]
+        step = (
+            f"model=torch model._target_=timm.create_model model.args.model_name={model} "
+            f"data=images seq_len={size} batch_size={row['batch_size']} task=inference "
+            "hardware.precision=fp16"
+        )
+        family, seconds = re.split(r"[\d_]", model)[0], float(row["measured_ms"]) / 1000
+        yield Row("images", family, f"{model} at {size}", "hardware=rtx_4090", step, seconds)
+
+
+def _llama(truth: Path) -> Iterator[Row]:
+    # The defaults of transformers' config are the sizes of the 7B model.
+    config = {"model_type": "llama", "architectures": ["LlamaForCausalLM"]}
+    (_config_folder("llama") / "config.json").write_text(json.dumps(config))
+    for row in _table(truth / "llama2_7b_a100.csv"):
+        step = (
+            f"model=hf model.name={_config_folder('llama')} model.args.attn_implementation=eager "
+            "model.dtype=fp16 task=generate seq_len=256 task.new_tokens=512 "
+            f"batch_size={row['batch_size']}"
+        )
+        for part, column in (("prefill", "forward_s"), ("decode", "decode_s")):
+            title = f"llama {part} ×{row['batch_size']}"
+            yield Row("llama", "llama", title, "hardware=a100_80gb", step, float(row[column]), part)
+
+
+def _study() -> Iterator[Row]:
+    table = STUDY.read_text().partition("## On an H100")[2]
+    pattern = r"^\| `(\w+)`.*GiB \| ([\d.]+) ms \| ([\d.]+) ms"
+    for model, *times in re.findall(pattern, table, re.M):
+        for length, time in zip((20, 80), times, strict=True):
+            step = f"model={model} seq_len={length} batch_size=6 hardware.precision=fp16"
+            title = f"{model} at {length} s"
+            yield Row("study", model, title, "hardware=h100", step, float(time) / 1000)

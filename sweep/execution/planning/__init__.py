@@ -1,0 +1,1 @@
+"""`sweep plan`: length buckets for a manifest, and the largest safe batch for each."""

@@ -1,0 +1,1 @@
+"""From a trace's operators to a time. docs/predict.md gives the method."""

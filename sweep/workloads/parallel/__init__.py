@@ -1,0 +1,1 @@
+"""Several ranks: real ones, and what stands in for one of them in a trace."""
