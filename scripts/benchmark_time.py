@@ -24,6 +24,8 @@ TARGETS = {"steps": 0.09, "images": 0.20, "llama": 0.15, "study": 0.25}
 IN_RANGE = 0.8
 # A constant that is off its assumed value by a factor of e costs as much as a row that is 15% off.
 PULL = 0.15
+# No card is to be given more than its peak. `bytes` are shares of what a sum of tensors sustains.
+MOST = {"bandwidth": 0.92, "held_half": 1.0, "bytes": 1.08}
 
 
 def predicted(row: Row, traces: Traces, shares: dict[str, float]) -> tuple[float, float, float]:
@@ -44,7 +46,12 @@ def fitted(rows: list[Row], traces: Traces) -> dict[str, float]:
         ratios = [predicted(row, traces, shares(logs))[0] / row.seconds for row in rows]
         return numpy.concatenate([numpy.log(ratios), PULL * logs])
 
-    return shares(least_squares(residuals, numpy.zeros(len(ASSUMED)), ftol=1e-2).x)
+    most = [
+        numpy.log(MOST.get(name.rpartition(".")[2], numpy.inf) / value)
+        for name, value in ASSUMED.items()
+    ]
+    start = numpy.zeros(len(ASSUMED))
+    return shares(least_squares(residuals, start, bounds=(-numpy.inf, most), ftol=1e-2).x)
 
 
 def main() -> int:

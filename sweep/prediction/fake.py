@@ -52,6 +52,7 @@ def fake_tensors() -> Iterator[None]:
     logging.getLogger(fake_tensor.__name__).setLevel(logging.CRITICAL)
     # With no fallback, or an operator that has no rule for its shapes would be run for real.
     mode = fake_tensor.FakeTensorMode(allow_non_fake_inputs=True, allow_fallback_kernels=False)
+    mode.cache_enabled = False  # `Memo` answers first, so it would be filled and never read.
     with (
         mode,
         _KnownValues(),

@@ -17,7 +17,7 @@ _PLAIN = (str, type(None), torch.dtype, torch.device, torch.layout, torch.memory
 _NUMBERS = (bool, int, float)
 # What these return hangs on more than the layout of their arguments.
 _TAGS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape, torch.Tag.inplace_view}
-_NAMES = ("as_strided", "lift_fresh", "set_", "resize", "_unsafe_view", "unsafe_", "_sparse")
+_NAMES = ("as_strided", "lift_fresh", "set_", "resize", "unsafe_", "_sparse")
 
 
 class _NoSignatureError(Exception):
@@ -113,7 +113,8 @@ def _maker(operator: Any, args: tuple[Any, ...], output: Any) -> Callable[[Any],
     is_one = isinstance(output, Tensor)
     if operator._schema.is_mutable or not (is_one or type(output) in (list, tuple)):
         return None
-    made = [_described(each, args, operator.is_view) for each in ([output] if is_one else output)]
+    is_view = operator.is_view or operator is torch.ops.aten._unsafe_view.default
+    made = [_described(each, args, is_view) for each in ([output] if is_one else output)]
     parts = [each for each in made if each]
     if len(parts) < len(made):
         return None

@@ -12,8 +12,8 @@ from sweep.prediction.memo import signature
 from sweep.prediction.scratch import scratch_bytes
 from sweep.prediction.target import CudaTarget, Target
 from sweep.prediction.timing.kernels import VIEW, Kernel, is_recorded, kernel_of
+from sweep.prediction.timing.scan import abridged_scan
 from sweep.prediction.timing.timeline import Timeline
-from sweep.prediction.timing.unseen import with_skipped_loops
 from sweep.prediction.trials import Call
 from sweep.profiling.flops import FlopCounter, flops_of
 from sweep.replacing import replaced
@@ -190,7 +190,8 @@ def follow(workload: Workload, watch: Watch, include_prepare: bool) -> list[str]
     with watch:
         batch = batch or workload.prepare()
         end(BEFORE_THE_STEP)
-        with replaced(watch, "is_timing", True), with_skipped_loops(watch.timeline):
+        scan = abridged_scan(watch.timeline, lambda: watch.is_in_backward)
+        with replaced(watch, "is_timing", True), scan:
             output = workload.step(batch, mark)
     end(Phase())
     # A real pass keeps its output until the clock has stopped.

@@ -44,6 +44,8 @@ class Trials:
         self._overrides, self._config_dir = overrides, config_dir
         self._listener, self._stack = listener, stack
         self.point = self._grid().shared
+        if self.point.data.kind != "auto":
+            _check_unit(self.point.data.unit)
         self._tracer = stack.enter_context(closing(Supervisor([self.point], "predicted")))
         self._home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         self._session: Session | None = None
@@ -75,6 +77,7 @@ class Trials:
             result = self._tracer.measure(order, self._listener.progress)
             if result.status != "ok":
                 raise NoPredictionError(f"At {size} × {length:g} s: {result.reason}")
+            _check_unit(result.workload.get("unit", "seconds"))
             self._listener.remark(f"{size} × {length:g} s: {show_peak(result)} predicted")
             return Trial(result, Step.read(file) if file.stat().st_size else None)
 
@@ -94,6 +97,7 @@ class Trials:
                     f"At {size} × {length:g} s, this machine ran out of memory before the limit "
                     "was reached. Use --predict-only."
                 )
+            _check_unit(result.workload.get("unit", "seconds"))
             return Trial(result)
 
         return self._once(("measured", length, size), run)
@@ -110,6 +114,14 @@ class Trials:
 
     def real_runs(self) -> int:
         return sum(source == "measured" for source, *_ in self._known)
+
+
+def _check_unit(unit: str) -> None:
+    if unit != "seconds":
+        raise SweepError(
+            f"A manifest's durations are seconds, and this model takes {unit}. Plan for one that "
+            "takes audio, or give data=python with data.unit=seconds."
+        )
 
 
 def largest_batch(

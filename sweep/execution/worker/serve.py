@@ -78,7 +78,7 @@ def _predict(request: Request) -> Message:
     from sweep.prediction.target import Target
 
     if isinstance(request, MeasurePoint):
-        return Measured(or_failure(lambda: predict(request.point), request.point, {}))
+        return Measured(or_failure(lambda: predict(request.point, request.home), request.point, {}))
     if isinstance(request, CheckModel):
         try:
             with tracing_on(request.points[0]):

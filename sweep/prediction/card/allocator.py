@@ -35,6 +35,8 @@ class Allocator:
     def __init__(self, limit: int | None = None, addresses: Iterator[int] | None = None) -> None:
         """`limit` is on reserved bytes. `addresses` are those that the driver gives segments."""
         self.allocated = self.reserved = self.peak_allocated = self.peak_reserved = 0
+        self.changes = 0
+        """How often it has asked the driver for memory."""
         self._limit = limit
         self._addresses = addresses or count(_FAR_APART, _FAR_APART)
         self._free: dict[bool, list[tuple[int, int, Chunk]]] = {True: [], False: []}
@@ -105,6 +107,7 @@ class Allocator:
 
     def _reserve(self, size: int) -> None:
         self.reserved += size
+        self.changes += size > 0
         self.peak_reserved = max(self.peak_reserved, self.reserved)
 
     def _list(self, chunk: Chunk) -> None:

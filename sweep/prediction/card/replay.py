@@ -86,11 +86,15 @@ def replay_run(steps: Iterable[Step], limit: int | None, guesses: float = 1) -> 
     """One step after another, of one model. None if it runs out of memory."""
     allocator: Allocator | None = None
     held: dict[int, Chunk] = {}
+    settled = None
     try:
         for step in steps:
             if is_first := allocator is None:
                 allocator = (ExpandableAllocator if step.is_expandable else Allocator)(limit)
             assert allocator
+            if step is settled:
+                continue
+            changes = allocator.changes
             for chunk in held.values():
                 allocator.free(chunk)
             held.clear()
@@ -106,6 +110,8 @@ def replay_run(steps: Iterable[Step], limit: int | None, guesses: float = 1) -> 
                         chunk = allocator.allocate(size)
                         if not life.lasts:
                             held[number] = chunk
+            # With the same segments, the same requests get the same answers.
+            settled = step if allocator.changes == changes else None
     except FullError:
         return None
     assert allocator
