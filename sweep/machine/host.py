@@ -58,7 +58,8 @@ def peak_rss_bytes() -> int | None:
 class LoadWatch:
     """Tells how much of our CPUs went to other work, the hypervisor's included, since creation."""
 
-    def __init__(self) -> None:
+    def __init__(self, whole_machine: bool = False) -> None:
+        self._cpus = set(range(os.cpu_count() or 1)) if whole_machine else _affinity()
         self._start = self._now()
 
     def other_load(self) -> float | None:
@@ -66,11 +67,10 @@ class LoadWatch:
         # The kernel counts in ticks of 10 ms, too coarse for a short window.
         if wall < 0.5 or not self._start[2]:
             return None
-        return max(0.0, busy - own) / wall / len(_affinity())
+        return max(0.0, busy - own) / wall / len(self._cpus)
 
-    @staticmethod
-    def _now() -> tuple[float, float, float]:
-        ours = {f"cpu{index}" for index in _affinity()}
+    def _now(self) -> tuple[float, float, float]:
+        ours = {f"cpu{index}" for index in self._cpus}
         busy = 0.0
         for name, *ticks in map(str.split, read(Path("/proc/stat")).splitlines()):
             if name in ours:

@@ -16,6 +16,11 @@ def free_and_used_bytes(uuid: str) -> tuple[int, int] | None:
     return None if memory is None else (memory.free, memory.used)
 
 
+def energy_mj(uuid: str) -> int | None:
+    """All that the card has drawn since its driver was loaded."""
+    return _ask(uuid, lambda nvml: nvml.nvmlDeviceGetTotalEnergyConsumption)
+
+
 def _ask(uuid: str, question: Callable[[Any], Callable[[Any], Any]]) -> Any:
     if (nvml := _library()) is None:
         return None

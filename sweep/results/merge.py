@@ -1,5 +1,6 @@
 """One result from several: those of a point's ranks, or of its rounds."""
 
+import statistics
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -63,6 +64,7 @@ def merge_rounds(rounds: list[Result]) -> Result:
         pooled.with_missed_chunks(),
         **centres,
         **_worst(rounds),
+        **_energy(rounds, pooled.energy_j),
         curve=last.curve,
         time_parts_s=_pooled(result.time_parts_s for result in rounds) or None,
         time_repeated_parts_s=_pooled(result.time_repeated_parts_s for result in rounds) or None,
@@ -76,6 +78,22 @@ def merge_rounds(rounds: list[Result]) -> Result:
         warnings=_distinct(result.warnings for result in rounds),
         environment=first.environment | {"finished": last.environment["finished"]},
     )
+
+
+def _energy(rounds: list[Result], pooled: Stats | None) -> dict[str, Any]:
+    having = [result for result in rounds if result.energy_j]
+    if not (pooled and having and (first := having[0]).energy_j):
+        return {}
+    more = pooled.mean / first.energy_j.mean
+    return {
+        "scope": first.scope,
+        "energy_per_unit_j": {k: v * more for k, v in (first.energy_per_unit_j or {}).items()}
+        or None,
+        **{
+            name: statistics.fmean(getattr(result, name) for result in having)
+            for name in ("mean_power_w", "idle_power_w")
+        },
+    }
 
 
 def _worst(results: list[Result]) -> dict[str, Any]:

@@ -38,6 +38,8 @@ class Quantity:
     """The field that says that a result has only a lower bound."""
     is_gated: bool = False
     """Whether more of it fails `compare --fail-above`, as more time and memory do."""
+    is_for_runtimes: bool = False
+    """Whether views show it only where some point ran on another runtime than torch."""
 
     def is_bound(self, result: Result) -> bool:
         return bool(self.bound_field and getattr(result, self.bound_field))
@@ -87,10 +89,29 @@ LATENCIES = tuple(
     )
 )
 
+PROCESS_MEMORY = Quantity(
+    "process_memory",
+    "peak_process_bytes",
+    "Peak process memory",
+    MEMORY.units,
+    centre="max",
+    is_gated=True,
+    is_for_runtimes=True,
+)
+ENERGY = Quantity(
+    "energy",
+    "energy_j",
+    "Energy per step",
+    (("kJ", 1e3), ("J", 1), ("mJ", 1e-3), ("µJ", 1e-6)),
+    centre="mean",
+    rounds_field="energy_rounds_j",
+    is_gated=True,
+)
+
 
 @cache
 def quantities() -> tuple[Quantity, ...]:
-    return (TIME, MEMORY, *LATENCIES, *plugins("sweep.quantities"))
+    return (TIME, MEMORY, *LATENCIES, PROCESS_MEMORY, ENERGY, *plugins("sweep.quantities"))
 
 
 def quantity_named(name: str) -> Quantity:
@@ -102,5 +123,8 @@ def quantity_named(name: str) -> Quantity:
 
 def further_quantities(results: Iterable[Result]) -> list[Quantity]:
     """Those besides time and memory that some of the results have."""
+    results = list(results)
     fields = {field for result in results for field in result.sampled()}
-    return [q for q in quantities() if q.field in fields and q not in (TIME, MEMORY)]
+    has_runtime = any("runtime" in result.environment for result in results)
+    shown = (q for q in quantities() if has_runtime or not q.is_for_runtimes)
+    return [q for q in shown if q.field in fields and q not in (TIME, MEMORY)]

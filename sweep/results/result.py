@@ -18,7 +18,7 @@ Cause = Literal[
     # oom
     "allocation", "memory_limit", "machine_full", "kernel_kill",
     # error and timeout
-    "exception", "signal", "exit", "other_processes", "other_rank", "timeout",
+    "exception", "signal", "exit", "other_processes", "other_rank", "timeout", "mismatch",
     # skipped
     "unsupported", "after_oom", "dry_run",
 ]  # fmt: skip
@@ -140,6 +140,18 @@ class Result:
     predicted_time_per_output_token_s: float | None = None
     achieved_flops_per_s: float | None = None
     share_of_peak_flops: float | None = None
+    peak_process_bytes: Stats | None = None
+    """The process's own memory in a step, less its libraries'. Never in `peak_memory_bytes`."""
+    export_s: float | None = None
+    output_difference: float | None = None
+    """Between another runtime's output and the model's own, as a share of their size."""
+    energy_j: Stats | None = None
+    """For a step, the idle draw included. A sample is the mean over a window of steps."""
+    energy_rounds_j: Stats | None = None
+    energy_per_unit_j: dict[str, float] | None = None
+    """By the units of `throughput_per_s`."""
+    mean_power_w: float | None = None
+    idle_power_w: float | None = None
 
     def __repr__(self) -> str:
         from sweep.results.display import as_text
@@ -297,7 +309,7 @@ def _fields_of(*kinds: Any) -> list[str]:
     return [each.name for each in fields(Result) if each.type in [kind | None for kind in kinds]]
 
 
-_SAMPLED = [name for name in _fields_of(Stats) if not name.endswith("_rounds_s")]
+_SAMPLED = [name for name in _fields_of(Stats) if "_rounds_" not in name]
 _FIGURES = [
     name
     for name in _fields_of(

@@ -16,6 +16,10 @@ class Scope:
     optimizer: str | None = None
     stand_ins: list[str] = field(default_factory=list)
     """A clause for each way in which the step is not the model's own."""
+    runtime: str | None = None
+    """What ran the timed stages, if torch did not."""
+    energy: str | None = None
+    """What the joules cover."""
 
     def caveats(self) -> str:
         """What was left out or stood in for. Empty if nothing was."""
@@ -30,6 +34,8 @@ class Scope:
             "Weights": self.weights,
             "Loss": self.loss,
             "Optimiser": self.optimizer,
+            "Runtime": self.runtime,
+            "Energy": self.energy,
         }
         return " ".join(filter(None, [_sentences(stages | rest), self.caveats()]))
 

@@ -61,14 +61,14 @@ class Repetition:
         found = []
         if self.keeps_bytes:
             found.append(
-                f"The step does not repeat: it keeps {self.keeps_bytes:,} bytes more each time, so "
+                f"{KEEPS_MORE} {self.keeps_bytes:,} bytes more each time, so "
                 "the figures depend on warmup and repeats. Clear its cache in each call."
             )
         if self.changes_input:
             effect = "so each step was timed alone, on a fresh one."
             if steps_per_sample > 1:
                 effect = "and the steps of a sample share one. Use steps_per_sample=1."
-            found.append(f"The step changes its input, {effect}")
+            found.append(f"{CHANGES_INPUT}, {effect}")
         if self.returns_the_same:
             found.append(REMEMBERS)
         return found
@@ -84,6 +84,8 @@ class Repetition:
         return marks
 
 
+KEEPS_MORE = "The step does not repeat: it keeps"
+CHANGES_INPUT = "The step changes its input"
 REMEMBERS = (
     "The step does not repeat: it remembers its result, so the figures are those of looking it up. "
     "Turn its cache off."

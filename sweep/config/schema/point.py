@@ -36,6 +36,7 @@ class Hardware(Section):
         "attention": "the {} back end of fused attention",
         "compile": "the model compiled by torch.compile, before timing",
         "memory_limit": "a limit of {} bytes of memory",
+        "runtime": "the model exported at each shape, before timing, and run by {}",
     }
 
     device: Annotated[Literal["auto", "cpu", "cuda", "mps"], Lower] = "auto"
@@ -61,6 +62,8 @@ class Hardware(Section):
     """With `none`, each rank has the whole model, under DistributedDataParallel."""
     card: Card | None = None
     """What the device can do, for predicting time."""
+    runtime: Annotated[Literal["torch", "aoti", "onnxruntime", "openvino"], Lower] = "torch"
+    """What runs the timed stages. Each but torch is a module in `workloads/runtimes`."""
 
 
 class Tracking(Section):
@@ -85,6 +88,7 @@ class Settings(Section):
         "repeats_budget_s": "at most {} s of repeats",
         "include_prepare": "the untimed stages counted in peak memory",
         "seed": "seed {}",
+        "energy": "energy read from the device's own counter, in a pass after the timed ones",
     }
 
     hardware: Hardware = Field(default_factory=Hardware)
@@ -100,6 +104,8 @@ class Settings(Section):
     include_prepare: bool = False
     """Count the untimed stages in peak memory."""
     seed: Annotated[Whole, Field(lt=2**32)] = 0
+    energy: bool = False
+    """Also measure joules, in a pass of its own."""
 
 
 class Control(Section):

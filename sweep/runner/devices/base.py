@@ -7,6 +7,8 @@ from typing import Any, Protocol
 
 import torch
 
+from sweep.errors import SweepError
+from sweep.machine.energy import EnergyCounter
 from sweep.runner.team import Team
 
 
@@ -48,6 +50,7 @@ class Device(ABC):
     incidents: Mapping[str, str] = {}
     """The warning for each, as a Workload has."""
     now: Callable[[], float] = staticmethod(time.perf_counter)
+    sleep: Callable[[float], None] = staticmethod(time.sleep)
 
     def __init__(self, target: torch.device) -> None:
         self.target = target
@@ -67,6 +70,12 @@ class Device(ABC):
     def is_crowded(self, limit: int | None) -> bool:
         """Whether other processes hold memory that a failed allocation could have had."""
         return False
+
+    def energy_counter(self) -> EnergyCounter:
+        """Or SweepError, which says why it has none."""
+        raise SweepError(
+            f"There is no counter of energy for {self.target.type}. Leave out energy=true."
+        )
 
     def alike(self) -> dict[int, str]:
         """The lasting name, by index, of each visible device that could stand in for this one."""

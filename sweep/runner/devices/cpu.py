@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from sweep.machine import host
+from sweep.machine import energy, host
 from sweep.runner.devices.base import Device
 
 # As Linux names them on x86 and on Arm. oneDNN's own "is supported" also says yes to emulation.
@@ -17,6 +17,9 @@ _NATIVE_FLAGS = {
 class Cpu(Device):
     def synchronize(self) -> None:
         """A CPU operator has finished when it returns."""
+
+    def energy_counter(self) -> energy.EnergyCounter:
+        return energy.of_cpu()
 
     def auto_precision(self) -> tuple[str, str]:
         if self.is_native("bf16") and torch.backends.mkldnn.is_available():

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from sweep.errors import SweepError
-from sweep.machine import nvml
+from sweep.machine import energy, nvml
 from sweep.runner.devices.base import Device, PeakCounter, if_it_counts
 
 _NATIVE_FROM = {"fp16": (5, 3), "bf16": (8, 0)}
@@ -108,6 +108,9 @@ class Cuda(Device):
             return False
         within_reach = memory[0] + torch.cuda.memory_reserved(self.target)
         return within_reach < (limit or _ALL_BUT_OUR_CONTEXT * sum(memory))
+
+    def energy_counter(self) -> energy.EnergyCounter:
+        return energy.of_card(card_uuid(self.target))
 
     def _count_retries(self) -> int:
         return torch.cuda.memory_stats(self.target).get("num_alloc_retries", 0)
