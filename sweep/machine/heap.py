@@ -12,6 +12,8 @@ from typing import Any
 from sweep.machine.host import read
 
 _FIELDS = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_LARGE_BYTES = 2**16
 # The mappings that are of no file.
 _ANONYMOUS = re.compile(
     r" 00:00 0 +(?:\[heap\])?\n.*?^Referenced: +(\d+).*?^AnonHugePages: +(\d+)", re.S | re.M
@@ -56,6 +58,25 @@ def trim() -> None:
     _libc().malloc_trim(0)
 
 
+def keep_nothing_spare() -> None:
+    """From now on each large block is mapped alone, and goes back to the system when it is freed.
+
+    This cannot be undone, and makes allocating slow.
+    """
+    libc = _libc()
+    for setting in (_M_MMAP_THRESHOLD, _M_TRIM_THRESHOLD):
+        libc.mallopt(setting, _LARGE_BYTES)
+    trim()
+    # malloc would use the heap's holes first, so they are filled with blocks that nothing touches.
+    size = 2**30
+    while size >= _LARGE_BYTES:
+        before, block = libc.mallinfo2(), libc.malloc(size)
+        after = libc.mallinfo2()
+        if not block or after.hblks > before.hblks or after.arena > before.arena:
+            libc.free(block)
+            size //= 2
+
+
 def touched_bytes() -> int:
     """The resident memory that has been read or written since."""
     # Where any page may be a huge one, a single byte that is read would count as 2 MiB.
@@ -69,4 +90,7 @@ def _libc() -> Any:
     if sys.platform != "linux" or not hasattr(libc := ctypes.CDLL(None), "mallinfo2"):
         return None
     libc.mallinfo2.restype = _Mallinfo
+    libc.malloc.restype = ctypes.c_void_p
+    libc.malloc.argtypes = [ctypes.c_size_t]
+    libc.free.argtypes = [ctypes.c_void_p]
     return libc

@@ -1,23 +1,26 @@
 """Measures a loaded model under given settings. A worker and `sweep.measure` share this."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 
 import torch
 
 from sweep.config.schema.point import Settings
 from sweep.measuring.checks import check_attention, check_precision, check_remembering
+from sweep.measuring.energy import Energy
 from sweep.measuring.passes import FurtherPass
+from sweep.measuring.runtimes import process_memory, state_runtime
 from sweep.results.result import Result
 from sweep.runner.conditions import Conditions, conditions
 from sweep.runner.devices.base import Device
 from sweep.runner.loop import Plan, Progress, collector_paused, take_readings
-from sweep.runner.memory.meters import allocator_meter
+from sweep.runner.memory.meters import Meter, NoMeter, allocator_meter
 from sweep.runner.summary import summarize
 from sweep.workloads.assembly import assemble
 from sweep.workloads.model import LoadedModel
 from sweep.workloads.precision import choose_precision
+from sweep.workloads.runtimes.task import ExportedTask
 from sweep.workloads.scoping import scope_of
 from sweep.workloads.tasks.setup import Setup
 from sweep.workloads.transforms.layerdrop import without_layerdrop
@@ -53,8 +56,12 @@ def measure_model(
     progress: Progress | None = None,
     memory_limit: int | None = None,
     further: Sequence[FurtherPass] = (),
+    is_last_act: bool = False,
 ) -> Result:
-    """Call this inside `set_up`. `memory_limit` is one that the device does not hold itself."""
+    """Call this inside `set_up`. `memory_limit` is one that the device does not hold itself.
+
+    `is_last_act` says that the process has no more use for the model, and will time nothing else.
+    """
     model, settings, device = setup.model, setup.settings, setup.conditions.device
     plan = Plan(
         warmup=settings.warmup,
@@ -65,14 +72,26 @@ def measure_model(
         memory_limit=memory_limit,
         guard=not settings.hardware.compile,
     )
-    meter = allocator_meter(device, settings.memory_passes, settings.include_prepare, foreign_bytes)
-    with model.running(), without_layerdrop(model, setup.config, settings.task.training):
-        workload = assemble(setup)
-        with collector_paused():
-            readings = take_readings(workload, device, meter, plan, progress)
-            result = summarize(readings, workload, device, meter, plan)
-            result = replace(result, scope=scope_of(model, setup.conditions))
-            for make_pass in (check_precision, check_remembering, *further, check_attention):
-                result = make_pass(setup, workload, result)
-    warnings = setup.conditions.warnings + result.warnings
-    return replace(result, warnings=warnings, parameters=model.count_parameters())
+    meter: Meter = NoMeter(device)
+    if settings.hardware.runtime == "torch":
+        passes, with_prepare = settings.memory_passes, settings.include_prepare
+        meter = allocator_meter(device, passes, with_prepare, foreign_bytes)
+    with (
+        model.running(),
+        without_layerdrop(model, setup.config, settings.task.training),
+        closing(assemble(setup)) as workload,
+        collector_paused(),
+    ):
+        readings = take_readings(workload, device, meter, plan, progress)
+        result = summarize(readings, workload, device, meter, plan)
+        result = replace(result, scope=scope_of(model, setup.conditions))
+        checks: list[FurtherPass] = [check_precision, check_remembering]
+        if isinstance(workload, ExportedTask):
+            checks = [state_runtime]
+        energy = [Energy(progress)] if settings.energy else []
+        for make_pass in (*checks, *energy, *further, check_attention):
+            result = make_pass(setup, workload, result)
+        result = replace(result, parameters=model.count_parameters())
+        if is_last_act:
+            result = process_memory(setup, workload, result)
+    return replace(result, warnings=setup.conditions.warnings + result.warnings)

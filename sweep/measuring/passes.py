@@ -26,6 +26,9 @@ class Explain:
                 "explain has no effect with hardware.compile, hardware.devices or functorch."
             )
             return result
+        if hardware.runtime != "torch":
+            setup.model.notes.append("explain has no effect on another runtime than torch.")
+            return result
         from sweep.profiling.layers import Explainer  # slow, and few sweeps need it
 
         if self.progress:

@@ -46,8 +46,8 @@ def summarize(
                 f"repeats=auto spent its {plan.repeats_budget_s:g} s with the mean known to "
                 f"±{interval:.1%}, not ±{plan.repeats_tolerance:.1%}. Raise repeats_budget_s."
             )
-    if "peak_memory_bytes" not in memory:
-        warnings.append("The allocator keeps no peak on this device, so memory was not measured.")
+    if "peak_memory_bytes" not in memory and meter.no_peak:
+        warnings.append(meter.no_peak)
     own = _gathered(sample.quantities for sample in samples)
     return (
         Result(

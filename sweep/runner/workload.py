@@ -31,7 +31,7 @@ class Outcome:
 
 
 class Workload(ABC):
-    """`prepare`, `step` and `settle` change it. The other methods only answer."""
+    """The methods from `prepare` to `close` change it. The others only answer."""
 
     phases: Mapping[str, Phase] = {}
     """Those that are not plain `Phase()`."""
@@ -51,6 +51,11 @@ class Workload(ABC):
     """Whether a step leaves more than the optimiser's state behind, so that a trace needs two."""
     run_backward: Callable[[Tensor], object] | None = None
     """What a step calls on its loss, if it has one. A profiler may put its own in its place."""
+    can_release = False
+    """Whether `release` lets go of the whole model, which `peak_process_bytes` depends on."""
+    weight_files: tuple[str, ...] = ()
+    code_files: tuple[str, ...] = ()
+    """Parts of the paths of the mapped files that hold its weights, and its compiled code."""
 
     @abstractmethod
     def prepare(self) -> Any:
@@ -63,6 +68,16 @@ class Workload(ABC):
     def settle(self, output: Any) -> Outcome:
         """Called once after each pass, off the clock, with what its last step returned."""
         return Outcome()
+
+    def give_back(self) -> None:  # noqa: B027
+        """Have all the weights in memory, and nothing that is only kept for later."""
+
+    def release(self) -> int:
+        """Let go of the model for good. Returns the bytes that this is known to free."""
+        raise NotImplementedError
+
+    def close(self) -> None:  # noqa: B027
+        """Called after the last pass."""
 
     def is_warm(self) -> bool:
         """False while a step still has one-off work to do that no repeat may include."""

@@ -5,6 +5,8 @@ import pkgutil
 from sweep.config.schema.point import Settings
 from sweep.errors import UnsupportedError
 from sweep.runner.workload import Workload
+from sweep.workloads.runtimes.choosing import check_pairing, refuse_prediction
+from sweep.workloads.runtimes.task import ExportedTask
 from sweep.workloads.tasks.own_step import ManualStep
 from sweep.workloads.tasks.setup import Setup
 from sweep.workloads.transforms.checkpointing import checkpoint_blocks
@@ -15,7 +17,12 @@ def assemble(setup: Setup) -> Workload:
     its wrap, its optimiser and compiling."""
     model, task = setup.model, setup.settings.task
     _check(setup.settings)
+    if setup.is_traced:
+        refuse_prediction(setup.settings)
+    check_pairing(setup.settings)
     model.set_mode(task.training, setup.batch_size)
+    if setup.settings.hardware.runtime != "torch":
+        return ExportedTask(setup)
     if task.checkpointing:
         model.facts["checkpointed"] = checkpoint_blocks(model.module)
     if model.step and model.step.runs_its_optimizer and task.training:

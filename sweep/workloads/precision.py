@@ -20,10 +20,12 @@ def choose_precision(
     settings: Settings, model: LoadedModel | None, device: torch.device
 ) -> Precision:
     asked = settings.hardware.precision
+    if model and model.half and asked in ("auto", "fp32"):
+        return Precision(model.half, False, "half weights run without autocast")
+    if asked == "auto" and settings.hardware.runtime != "torch":
+        return Precision("fp32", reason="the one that every runtime has")
     if model is None:
         return Precision(asked)
-    if model.half and asked in ("auto", "fp32"):
-        return Precision(model.half, False, "half weights run without autocast")
     if own := model.own_precision(settings.task.training):
         model.facts["recipe_precision"] = own
         # SpeechBrain itself refuses fp16 on a CPU.

@@ -11,7 +11,7 @@ from sweep.workloads.loaders.unfilled import NoRandomFill
 CPU = torch.device("cpu")
 BUILT_IN = sorted(
     set(Composer().options("model"))
-    - {"brain", "hydra", "speechbrain", "torch", "hf", "layer", "keras"}
+    - {"brain", "hydra", "speechbrain", "torch", "hf", "layer", "keras", "onnx"}
 )
 LINEAR = [
     "brq_hypermixing",

@@ -20,6 +20,7 @@ from sweep.execution.messages import (
     KnownSoFar,
     Progress,
 )
+from sweep.measuring.energy import check_energy
 from sweep.measuring.model import measure_model, set_up
 from sweep.measuring.passes import Explain
 from sweep.results.explanation import Explanation
@@ -31,6 +32,8 @@ from sweep.workloads.batch import Batch
 from sweep.workloads.diagnosis import known_cause
 from sweep.workloads.feed import Feed
 from sweep.workloads.loaders import load_model
+from sweep.workloads.runtimes.agreement import MismatchError
+from sweep.workloads.runtimes.choosing import as_built, check_pairing
 from sweep.workloads.scoping import scope_of
 from sweep.workloads.sources.blame import located
 from sweep.workloads.tasks.setup import Setup
@@ -44,6 +47,9 @@ def or_failure(attempt: Callable[[], Result], point: Point, context: dict[str, A
         return attempt()
     except UnsupportedError as error:
         return Result(status="skipped", cause="unsupported", reason=str(error), **context)
+    except MismatchError as error:
+        failed = Result(status="error", cause="mismatch", reason=str(error), **context)
+        return replace(failed, output_difference=error.difference)
     except (Exception, SystemExit) as error:
         traceback.print_exc()
         if is_out_of_memory(error):
@@ -92,6 +98,9 @@ class PointRun:
     def _measure(self) -> Result:
         point = self._point
         device = self._device = self._open_device()
+        check_pairing(point)
+        if point.energy:
+            check_energy(device, point)
         limit = point.hardware.memory_limit
         if limit and device.limit_memory(limit):
             limit = None
@@ -101,7 +110,7 @@ class PointRun:
         with set_up(device, point) as entered:
             self._share(environment=entered.environment)
             start = time.perf_counter()
-            model = load_model(point.model, device.target)
+            model = load_model(as_built(point.model, point), device.target)
             device.synchronize()
             build_s = time.perf_counter() - start
 
@@ -125,12 +134,17 @@ class PointRun:
                 progress=self._progress,
                 memory_limit=limit,
                 further=[Explain(self._save, self._progress)] if point.explain else [],
+                is_last_act=self._channel is not None,
             )
         assert result.time_s
         batches = max(point.task.accumulation, model.batches_per_step) * point.hardware.devices
-        rates = {unit: n * batches / result.time_s.mean for unit, n in feed.amounts().items()}
+        amounts = {unit: n * batches for unit, n in feed.amounts().items()}
         if result.new_tokens:
-            rates["output_tokens"] = result.new_tokens * point.batch_size / result.time_s.mean
+            amounts["output_tokens"] = result.new_tokens * point.batch_size
+        rates = {unit: n / result.time_s.mean for unit, n in amounts.items()}
+        if energy := result.energy_j:
+            each = {unit: energy.mean / n for unit, n in amounts.items()}
+            result = replace(result, energy_per_unit_j=each or None)
         return replace(
             result,
             warnings=feed.warnings() + result.warnings,

@@ -11,12 +11,14 @@ from sweep.execution.messages import (
     Checked,
     HardwareFacts,
 )
+from sweep.measuring.energy import check_energy
 from sweep.measuring.model import set_up
 from sweep.results.redact import known_in
 from sweep.runner.devices import open_device
 from sweep.workloads.feed import Feed
 from sweep.workloads.loaders import load_model
 from sweep.workloads.loaders.unfilled import NoRandomFill
+from sweep.workloads.runtimes.choosing import as_built, demands_of, facts_of, open_runtime
 from sweep.workloads.sources import snapshot
 from sweep.workloads.sources.packages import import_opacus
 from sweep.workloads.sources.user_code import locate_here
@@ -29,6 +31,12 @@ def describe_hardware(point: Point) -> HardwareFacts:
     device = open_device(hardware.device)
     with set_up(device, point) as entered:
         environment = entered.environment
+    if hardware.runtime != "torch":
+        environment |= facts_of(
+            hardware.runtime, open_runtime(hardware.runtime, demands_of(entered))
+        )
+    if point.energy:
+        check_energy(device, point)
     cards, capacity = device.alike(), environment.get("device_memory_bytes")
     if hardware.memory_limit and capacity and hardware.memory_limit > capacity:
         raise SweepError(
@@ -43,8 +51,9 @@ def check_model(points: list[Point]) -> Checked:
     for point in points:
         _check_task(point)
     config, before = points[0].model, set(sys.modules)
+    built = max((as_built(config, point) for point in points), key=lambda each: each is config)
     with NoRandomFill(), torch.no_grad():
-        model = load_model(config, only_to_check=True)
+        model = load_model(built, only_to_check=True)
     for point in points:
         feed = Feed(point, model)
         if feed.data.kind in ("audio", "tensors", "python"):  # the kinds that the user makes

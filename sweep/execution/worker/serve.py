@@ -32,6 +32,7 @@ from sweep.execution.worker.ranks import RankRun, run_ranks
 from sweep.results.quantities import quantities
 from sweep.results.redact import redact, remember
 from sweep.results.result import Result
+from sweep.workloads.runtimes.choosing import refuse_prediction
 from sweep.workloads.sources import snapshot
 from sweep.workloads.sources.blame import located
 
@@ -77,6 +78,8 @@ def _predict(request: Request) -> Message:
     from sweep.prediction.predict import predict, tracing_on
     from sweep.prediction.target import Target
 
+    for point in [request.point] if isinstance(request, MeasurePoint) else request.points:
+        refuse_prediction(point)
     if isinstance(request, MeasurePoint):
         return Measured(or_failure(lambda: predict(request.point), request.point, {}))
     if isinstance(request, CheckModel):

@@ -28,6 +28,8 @@ class Meter:
 
     takes_warmup = False
     """Whether its own passes may stand in for warmup passes."""
+    no_peak: str | None = "The allocator keeps no peak on this device, so memory was not measured."
+    """The warning if it gives none."""
 
     def __init__(self, device: Device, passes: int = 0, include_prepare: bool = False) -> None:
         self.passes = passes
@@ -74,6 +76,12 @@ class Meter:
     def doubts(self, peak: float, opaque: list[str]) -> dict[str, Any]:
         """Fields of the result, if the peak is only a lower bound."""
         return (self._audit or Audit()).findings(peak, opaque)
+
+
+class NoMeter(Meter):
+    """For another runtime, of which torch's allocator sees nothing."""
+
+    no_peak = None
 
 
 class TraceMeter(Meter):

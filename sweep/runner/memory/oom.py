@@ -12,6 +12,7 @@ _OUT_OF_MEMORY = (
     "std::bad_alloc",
     "_ALLOC_FAILED",
     "Invalid buffer size",
+    "Failed to allocate",  # ONNX Runtime and OpenVINO
 )
 
 
@@ -31,7 +32,8 @@ def is_out_of_memory(error: BaseException | None) -> bool:
     while error is not None:
         if isinstance(error, MemoryError | torch.OutOfMemoryError):
             return True
-        if isinstance(error, RuntimeError) and any(sign in str(error) for sign in _OUT_OF_MEMORY):
+        is_native = isinstance(error, RuntimeError) or "onnxruntime" in type(error).__module__
+        if is_native and any(sign in str(error) for sign in _OUT_OF_MEMORY):
             return True
         error = error.__cause__
     return False

@@ -1,16 +1,22 @@
 """`forward` and `inference`, and what every task of a torch module has in common."""
 
+import mmap
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from sweep.runner.memory.survey import survey
+from sweep.runner.tensors import dense_pieces, size_of, storages
 from sweep.runner.workload import Mark, Outcome, Workload
 from sweep.workloads.batch import Batch
 from sweep.workloads.tasks.setup import Setup
 from sweep.workloads.transforms.compiling import CompileWatch
+
+_CPU = torch.device("cpu")
 
 
 class ForwardTask(Workload):
@@ -56,6 +62,24 @@ class ForwardTask(Workload):
 
     def settle(self, output: Any) -> Outcome:
         return Outcome(["recompiled"] if self._compiled and self._compiled.compiled_again() else [])
+
+    @property
+    def can_release(self) -> bool:  # type: ignore[override]
+        found = survey(self.model.module)
+        return type(self) is ForwardTask and not (found.packed or found.opaque)
+
+    def give_back(self) -> None:
+        # Weights that are mapped from a file come into memory only as they are read.
+        for storage in storages(survey(self.model.module).tensors, _CPU).values():
+            torch.empty(0, dtype=torch.uint8).set_(storage)[:: mmap.PAGESIZE].sum()
+
+    def release(self) -> int:
+        tensors = survey(self.model.module).tensors
+        size = size_of(tensors, _CPU)
+        for piece in list(dense_pieces(tensors, _CPU)):
+            with suppress(RuntimeError):  # The meter notices what is not freed.
+                piece.data = piece.new_empty(0)
+        return size
 
     def is_warm(self) -> bool:
         return self._compiled is None or self._compiled.has_run

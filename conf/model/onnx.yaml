@@ -1,0 +1,13 @@
+# @package _global_
+# An ONNX file, on ONNX Runtime or OpenVINO: model.path=net.onnx
+defaults:
+  - /data@_global_.data: auto
+  - override /task: inference
+  - _self_
+
+model:
+  loader: onnx
+  path: ???
+
+hardware:
+  runtime: onnxruntime
