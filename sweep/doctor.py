@@ -14,7 +14,7 @@ from packaging.requirements import Requirement
 from sweep.analysis.units import show_memory
 from sweep.config.schema.point import Point
 from sweep.errors import SweepError, one_line
-from sweep.machine import host, nvml
+from sweep.machine import energy, host, nvml
 from sweep.machine.memory import headroom
 from sweep.results.quality import BUSY
 from sweep.tracking.store import Store, quiet_mlflow
@@ -35,6 +35,7 @@ def examine(point: Point) -> Iterator[tuple[str, Finding]]:
         "torchaudio": _torchaudio,
         "cpu": _cpu,
         "gpu": _gpus,
+        "energy": _energy,
         "output_dir": lambda: _disk(output_dir),
         "tracking": lambda: _store(Store.of(point.tracking, output_dir)),
     }
@@ -134,6 +135,22 @@ def _gpus() -> Iterator[Finding]:
             yield Finding("warning", f"{name}, in use by the processes {others}. {fix}")
         else:
             yield Finding("ok", f"{name}, with no other process.")
+
+
+def _energy() -> Iterator[Finding]:
+    """Few sweeps ask for it, so having no counter is no fault."""
+    import torch
+
+    from sweep.runner.devices.cuda import card_uuid
+
+    counters = [energy.of_cpu]
+    if torch.cuda.is_available():
+        counters.append(lambda: energy.of_card(card_uuid(0)))
+    for counter in counters:
+        try:
+            yield Finding("ok", f"energy=true can read {counter().covers}.")
+        except SweepError as error:
+            yield Finding("ok", str(error))
 
 
 def _disk(output_dir: Path) -> Iterator[Finding]:

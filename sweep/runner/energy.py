@@ -84,15 +84,17 @@ class EnergyPass:
             after, end = self._read(), device.now()
             windows.append(Window(after - before, end - start, steps))
             before, start = after, end
+            incidents += device.disturbances()
         if not all(window.joules for window in windows):
             raise UnreadableError("The energy counter stood still while steps ran. Measure again.")
-        was_shared = "shared_device" in incidents + device.disturbances()
+        was_shared = "shared_device" in incidents
         if device.target.type == "cpu":
             was_shared = (load.other_load() or 0) > BUSY
         return Draw(windows, idle_w, was_shared)
 
     def _idle_w(self) -> float:
         self._device.synchronize()
+        self._read_at = self._device.now()  # What was drawn before now is of no account.
         self._rest(_SETTLE_S)
         start, before = self.next_tick()
         self._rest(_IDLE_S)

@@ -48,7 +48,14 @@ class OnnxModel(GraphFile):
         for dtype, name in _HALVES.items():
             held = sum(each.numel() for each in self._weights if each.dtype == dtype)
             self.half = name if 2 * held > self.count_parameters().total else self.half
-        given = {each.name for each in graph.initializer}
+        given = {each.name: each.dims for each in graph.initializer}
+        self._rows = {
+            node.input[1]: given[node.input[0]][0]
+            for node in graph.node
+            if node.op_type == "Gather" and given.get(node.input[0]) and not _axis(node)
+        }
+        """For an input that looks up rows of a table: how many there are."""
+        self._masks: list[str] = []
         self._inputs = {i.name: i.type.tensor_type for i in graph.input if i.name not in given}
         for name, kind in self._inputs.items():
             if not _dtype(kind.elem_type):
@@ -65,6 +72,7 @@ class OnnxModel(GraphFile):
             name: {
                 "shape": [_size(n, axis) for n, axis in _axes(kind)],
                 "dtype": str(_dtype(kind.elem_type)).removeprefix("torch."),
+                "high": self._rows.get(name, 2),
             }
             for name, kind in self._inputs.items()
         }
@@ -79,6 +87,7 @@ class OnnxModel(GraphFile):
                 f"data=auto cannot tell which axes are the length. {self._takes()} Give each "
                 "shape, as in data=tensors 'data.kwargs.NAME=[batch,seq_len,80]'."
             )
+        self._masks = [name for name in specs if name.endswith("attention_mask")]
         shapes = (f"{name} [{', '.join(map(str, s['shape']))}]" for name, s in specs.items())
         self.note(f"The file's inputs were taken as {', '.join(shapes)}.")
         return TensorData.model_validate({"kind": "tensors", "kwargs": specs})
@@ -92,6 +101,7 @@ class OnnxModel(GraphFile):
                 f"{' for ' if raw.kwargs else ''}{', '.join(raw.kwargs)}. "
                 "Use data=auto, or give each input with data=tensors."
             )
+        given |= {name: torch.ones_like(given[name]) for name in self._masks}
         return Batch((), {name: given[name] for name in self._inputs})
 
     def take(self, raw: Batch) -> Batch:
@@ -132,6 +142,10 @@ def _stored(graph: Any) -> Iterator[Any]:
 
 def _dtype(code: int) -> torch.dtype | None:
     return getattr(torch, onnx.TensorProto.DataType.Name(code).lower(), None)
+
+
+def _axis(node: Any) -> int:
+    return next((each.i for each in node.attribute if each.name == "axis"), 0)
 
 
 def _axes(kind: Any) -> Iterator[tuple[int, Any]]:

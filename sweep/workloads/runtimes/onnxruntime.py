@@ -1,6 +1,5 @@
 """ONNX Runtime, on its provider for the CPU or for CUDA."""
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +11,9 @@ from sweep.workloads.runtimes.base import BaseRuntime, Demands, NotAsAskedError
 from sweep.workloads.runtimes.exporting import import_exporter
 from sweep.workloads.sources.packages import require
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read on import. Without it, usage goes to Microsoft.
-ort = require("onnxruntime", "onnxruntime", "hardware.runtime=onnxruntime")
-ort.disable_telemetry_events()
 import_exporter("onnxruntime")
+ort = require("onnxruntime", "onnxruntime", "hardware.runtime=onnxruntime")
+ort.disable_telemetry_events()  # for Windows, which does not read ORT_DISABLE_TELEMETRY
 
 _PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 _IN_INT8 = {"MatMulNBits", "MatMulInteger", "DynamicQuantizeLSTM"}
@@ -63,7 +61,13 @@ class Runtime(BaseRuntime):
         del model.graph.value_info[:]  # The quantiser transposes weights, and leaves these stale.
         if self.demands.quantize == "int8_dynamic":
             kinds = ["MatMul", "LSTM"]
-            quantize_dynamic(model, file, op_types_to_quantize=kinds, use_external_data_format=True)
+            quantize_dynamic(
+                model,
+                file,
+                op_types_to_quantize=kinds,
+                per_channel=True,
+                use_external_data_format=True,
+            )
         else:
             ONNXModel(model).replace_gemm_with_matmul()
             quantizer = MatMulNBitsQuantizer(model, bits=8, is_symmetric=True)
