@@ -16,6 +16,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+import torch
 from onnx import parser, save
 
 import sweep
@@ -102,6 +103,7 @@ def bare_median(call: Callable[[], object], calls: int) -> float:
 
 def ratios(name: str, *overrides: str) -> tuple[list[float], float]:
     point = build_grid([*COMMON, f"hardware.runtime={name}", *overrides], multirun=False).shared
+    torch.manual_seed(point.seed)
     device, model, found = open_device("cpu"), load_model(point.model), []
     feed = Feed(point, model)
     with set_up(device, point, model) as entered:

@@ -88,7 +88,7 @@ def measure_model(
         checks: list[FurtherPass] = [check_precision, check_remembering]
         if isinstance(workload, ExportedTask):
             checks = [state_runtime]
-        energy = [Energy(progress)] if settings.energy else []
+        energy: list[FurtherPass] = [Energy(progress)] if settings.energy else []
         for make_pass in (*checks, *energy, *further, check_attention):
             result = make_pass(setup, workload, result)
         result = replace(result, parameters=model.count_parameters())

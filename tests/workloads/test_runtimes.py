@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy
 import pytest
 import torch
-from helpers import MIB, QUICK, TINY_BRQ, loaded, measured
+from helpers import MIB, QUICK, TINY_BRQ, loaded, measured, point
 
 import sweep
 from sweep import SweepError
@@ -18,7 +18,7 @@ from sweep.analysis.compare.matching import Pairing
 from sweep.results.quantities import further_quantities
 from sweep.workloads.runtimes.agreement import difference
 from sweep.workloads.runtimes.base import Demands
-from sweep.workloads.runtimes.choosing import open_runtime
+from sweep.workloads.runtimes.choosing import open_runtime, refuse_prediction
 
 onnx = pytest.importorskip("onnx")
 pytest.importorskip("onnxscript")
@@ -274,7 +274,8 @@ def test_files_and_data_that_do_not_fit():
 @pytest.mark.slow
 def test_process_memory_sees_a_temporary_that_lives_for_one_operator():
     (result,) = sweep.run([*file(OUTER), *QUICK, "seq_len=8192", "tracking=none"])
-    assert result.peak_process_bytes.samples == pytest.approx([256 * MIB] * 2, rel=0.02)
+    with_index = 256 * MIB * (1 + 8 / 256)  # The arena keeps 8 bytes for each 256 that it holds.
+    assert result.peak_process_bytes.samples == pytest.approx([with_index] * 2, rel=0.02)
 
 
 @pytest.mark.slow
@@ -297,9 +298,10 @@ def test_every_runtime_is_measured_on_one_kind_of_memory():
 
 @pytest.mark.slow
 def test_predictions_refuse_runtimes_and_energy():
-    for setting, said in (("hardware.runtime=aoti", "knows nothing"), ("energy=true", "never")):
-        with pytest.raises(SweepError, match=said):
-            sweep.predict(["model=brq_tiny", "task=inference", setting, "tracking=none"])
+    with pytest.raises(SweepError, match="knows nothing of aoti"):
+        sweep.predict([*model("Plain", "aoti"), "tracking=none"])
+    with pytest.raises(SweepError, match="never predicted"):
+        refuse_prediction(point("energy=true"))
 
 
 @pytest.mark.slow
