@@ -121,10 +121,14 @@ def quantity_named(name: str) -> Quantity:
     return known[name]
 
 
+def shown_quantities(results: Iterable[Result]) -> list[Quantity]:
+    """Those that a view of these results shows without being asked, if they have them."""
+    has_runtime = any("runtime" in result.environment for result in results)
+    return [q for q in quantities() if has_runtime or not q.is_for_runtimes]
+
+
 def further_quantities(results: Iterable[Result]) -> list[Quantity]:
     """Those besides time and memory that some of the results have."""
     results = list(results)
     fields = {field for result in results for field in result.sampled()}
-    has_runtime = any("runtime" in result.environment for result in results)
-    shown = (q for q in quantities() if has_runtime or not q.is_for_runtimes)
-    return [q for q in shown if q.field in fields and q not in (TIME, MEMORY)]
+    return [q for q in shown_quantities(results) if q.field in fields and q not in (TIME, MEMORY)]
