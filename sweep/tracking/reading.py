@@ -1,34 +1,89 @@
 """Reads results back from MLflow, from the result.json that each point's run has."""
 
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from sweep.errors import SweepError, one_line
+from sweep.errors import SweepError, one_line, suggest
 from sweep.results.collection import Results
-from sweep.results.disk.reading import read_result
+from sweep.results.disk.reading import in_measured_order, read_result
+from sweep.results.result import Result
 from sweep.tracking.entities import result_in_tags
 from sweep.tracking.mirror import PARENT_TAG, ROLE_TAG, runs_tagged
+from sweep.tracking.selection import Selection
 from sweep.tracking.store import Store, quiet_mlflow
 
+_MOST_LISTED = 8
 
-def results_of_run(store: Store, run_id: str) -> Results:
-    """Those of a curve's run, or the one of a point's."""
-    fix = "Check the run's id, and give the output_dir or tracking.uri that its sweep had."
+
+def results_of_runs(store: Store, text: str) -> Results:
+    """Those of the runs that `text` selects, oldest first. There is at least one."""
+    selection = Selection.parse(text)
+    fix = "Check it, and give the output_dir or tracking.uri that its sweep had."
     store.must_exist(fix)
     try:
         with quiet_mlflow(), tempfile.TemporaryDirectory() as folder:
             client = store.connect()
-            run = client.get_run(run_id)
-            runs = [run]
-            if run.data.tags.get(ROLE_TAG) == "curve":
-                children = runs_tagged(client, run.info.experiment_id, PARENT_TAG, run_id)
-                runs = [child for child in children if child.info.status in ("FINISHED", "FAILED")]
-            return Results(read_result(_fetched(client, run, Path(folder))) for run in runs)
+            if selection.run_id:
+                runs = [client.get_run(selection.run_id)]
+            else:
+                runs = _curves(client, selection.experiment or store.experiment, selection, text)
+            results = [each for run in runs for each in _results(client, run, Path(folder))]
+    except SweepError:
+        raise
     except Exception as error:
-        raise SweepError(
-            f"Cannot read run {run_id} at {store} ({one_line(error)}). {fix}"
-        ) from None
+        what = f"run {selection.run_id}" if selection.run_id else text
+        raise SweepError(f"Cannot read {what} at {store} ({one_line(error)}). {fix}") from None
+    if not results:
+        raise SweepError(f"{text} has no finished point yet. Wait for its sweep, or `sweep sync`.")
+    if start := selection.commit:
+        commits = [str(result.environment.get("git_commit", "")) for result in results]
+        results = [
+            r for r, at in zip(results, commits, strict=True) if at.startswith(start.lower())
+        ]
+        if not results:
+            known = _some([commit[:7] for commit in reversed(commits)])
+            raise SweepError(f"No run is of commit {start}. Give a hash: there are {known}.")
+    return Results(in_measured_order(results))
+
+
+def _curves(client: Any, name: str, selection: Selection, text: str) -> list[Any]:
+    if (experiment := client.get_experiment_by_name(name)) is None:
+        known = [each.name for each in client.search_experiments()]
+        raise SweepError(f"MLflow has no experiment {name!r}. {suggest(name, known)}")
+    # What the user typed is matched here, and never becomes part of a query.
+    every = runs_tagged(client, experiment.experiment_id, ROLE_TAG, "curve")
+    runs = [run for run in every if "sweep.superseded" not in run.data.tags]
+    if not runs:
+        raise SweepError(f"The experiment {name!r} has no curves. Run a sweep, or `sweep sync`.")
+    if chosen := [run for run in runs if selection.takes(_names(run), run.data.tags)]:
+        return chosen
+    there = [f"the names {_some([each for run in runs for each in _names(run)[:2]])}"]
+    for key in selection.tags:
+        there.append(f"for the tag {key}, {_some([run.data.tags.get(key) for run in runs])}")
+    raise SweepError(f"No run matches {text}. The experiment {name!r} has {'; and '.join(there)}.")
+
+
+def _names(run: Any) -> list[str]:
+    """The name that the user gave it, its model's, and the one that MLflow shows."""
+    given = (run.data.params.get(key) for key in ("tracking.run_name", "model.label"))
+    return [name for name in (*given, run.info.run_name) if name]
+
+
+def _some(values: list[Any]) -> str:
+    distinct = list(dict.fromkeys(filter(None, values)))
+    more = " and others" if len(distinct) > _MOST_LISTED else ""
+    return ", ".join(distinct[:_MOST_LISTED]) + more or "none"
+
+
+def _results(client: Any, run: Any, folder: Path) -> Iterator[Result]:
+    """Those of a curve's run, or the one of a point's."""
+    points = [run]
+    if run.data.tags.get(ROLE_TAG) == "curve":
+        children = runs_tagged(client, run.info.experiment_id, PARENT_TAG, run.info.run_id)
+        points = [child for child in children if child.info.status in ("FINISHED", "FAILED")]
+    return (read_result(_fetched(client, point, folder)) for point in points)
 
 
 def _fetched(client: Any, run: Any, folder: Path) -> Path:

@@ -3,13 +3,12 @@
 import json
 import re
 from dataclasses import asdict
-from pathlib import Path
 
-from sweep.cli.arguments import Parser, store_of
+from sweep.cli.arguments import Parser
+from sweep.cli.sources import read_source, split_sources
 from sweep.cli.sweeping import run_in_terminal
 from sweep.errors import SweepError
 from sweep.results.collection import Results
-from sweep.results.disk.reading import load
 from sweep.results.result import without_none
 
 _EPILOG = """\
@@ -24,7 +23,6 @@ Each ratio is B's figure over A's, or over the baseline's.
 exit codes:
   0 compared    1 --fail-above was passed    2 bad input
 """
-_RUN_ID = re.compile(r"(?:runs:/)?([0-9a-f]{32})")
 
 
 def main(arguments: list[str]) -> int:
@@ -38,8 +36,7 @@ def main(arguments: list[str]) -> int:
     shape.add_argument("--json", action="store_true")
     options = parser.parse_intermixed_args(arguments)
     limit = None if options.fail_above is None else _fraction(options.fail_above)
-    overrides = [text for text in options.given if "=" in text and not Path(text).exists()]
-    sources = [text for text in options.given if text not in overrides]
+    sources, overrides = split_sources(options.given)
     if len(sources) not in ((0, 1) if options.baseline else (2,)):
         raise SweepError("Give two folders or runs, or one sweep and --baseline key=value.")
 
@@ -48,7 +45,7 @@ def main(arguments: list[str]) -> int:
     from sweep.analysis.compare.gate import regressions
     from sweep.analysis.compare.matching import against_baseline, side_by_side
 
-    sides = [_read(source, overrides, options.config_dir) for source in sources]
+    sides = [read_source(source, overrides, options.config_dir) for source in sources]
     sides = sides or [_measure(overrides, options.baseline, options.config_dir)]
     pairings = (
         against_baseline(sides[0], options.baseline) if options.baseline else side_by_side(*sides)
@@ -70,14 +67,6 @@ def _fraction(text: str) -> float:
     if not (found := re.fullmatch(r"(\d+\.?\d*|\.\d+) ?%", text.strip())):
         raise SweepError(f"--fail-above {text} is not a percentage. Write it as in 5%.")
     return float(found[1]) / 100
-
-
-def _read(source: str, overrides: list[str], config_dir: str | None) -> Results:
-    if (run := _RUN_ID.fullmatch(source)) and not Path(source).exists():
-        from sweep.tracking.reading import results_of_run
-
-        return results_of_run(store_of(overrides, config_dir), run[1])
-    return load(source)
 
 
 def _measure(overrides: list[str], baseline: list[str], config_dir: str | None) -> Results:

@@ -21,9 +21,13 @@ def load(path: str | os.PathLike[str]) -> Results:
     files = [root] if root.is_file() else result_files(root)
     if not files:
         raise SweepError(f"{root} holds no result.json. Give a sweep's folder or a result.json.")
-    results = [read_result(file) for file in files]
-    results.sort(key=lambda r: (r.environment.get("started", ""), r.curve.index if r.curve else 0))
-    return Results(results, root)
+    return Results(in_measured_order([read_result(file) for file in files]), root)
+
+
+def in_measured_order(results: list[Result]) -> list[Result]:
+    return sorted(
+        results, key=lambda r: (r.environment.get("started", ""), r.curve.index if r.curve else 0)
+    )
 
 
 def result_files(root: Path) -> list[Path]:
