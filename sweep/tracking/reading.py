@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -20,32 +21,42 @@ _MOST_LISTED = 8
 def results_of_runs(store: Store, text: str) -> Results:
     """Those of the runs that `text` selects, oldest first. There is at least one."""
     selection = Selection.parse(text)
-    fix = "Check it, and give the output_dir or tracking.uri that its sweep had."
+    if selection.run_id:
+        results = results_of_run(store, selection.run_id)
+    else:
+        with _reading(store, text) as (client, folder):
+            runs = _curves(client, selection.experiment or store.experiment, selection, text)
+            results = Results(each for run in runs for each in _results(client, run, folder))
+    if not results:
+        raise SweepError(f"{text} has no finished point yet. Wait for its sweep, or `sweep sync`.")
+    start = (selection.commit or "").lower()
+    if not (chosen := [result for result in results if _commit(result).startswith(start)]):
+        known = _some([_commit(result)[:7] for result in results])
+        raise SweepError(f"No run is of commit {start}. Give one of these hashes: {known}.")
+    return Results(in_measured_order(chosen))
+
+
+def results_of_run(store: Store, run_id: str) -> Results:
+    with _reading(store, f"run {run_id}") as (client, folder):
+        return Results(_results(client, client.get_run(run_id), folder))
+
+
+@contextmanager
+def _reading(store: Store, what: str) -> Iterator[tuple[Any, Path]]:
+    """A client, and a folder for what it downloads."""
+    fix = "Give the output_dir or tracking.uri that the sweep had."
     store.must_exist(fix)
     try:
         with quiet_mlflow(), tempfile.TemporaryDirectory() as folder:
-            client = store.connect()
-            if selection.run_id:
-                runs = [client.get_run(selection.run_id)]
-            else:
-                runs = _curves(client, selection.experiment or store.experiment, selection, text)
-            results = [each for run in runs for each in _results(client, run, Path(folder))]
+            yield store.connect(), Path(folder)
     except SweepError:
         raise
     except Exception as error:
-        what = f"run {selection.run_id}" if selection.run_id else text
         raise SweepError(f"Cannot read {what} at {store} ({one_line(error)}). {fix}") from None
-    if not results:
-        raise SweepError(f"{text} has no finished point yet. Wait for its sweep, or `sweep sync`.")
-    if start := selection.commit:
-        commits = [str(result.environment.get("git_commit", "")) for result in results]
-        results = [
-            r for r, at in zip(results, commits, strict=True) if at.startswith(start.lower())
-        ]
-        if not results:
-            known = _some([commit[:7] for commit in reversed(commits)])
-            raise SweepError(f"No run is of commit {start}. Give a hash: there are {known}.")
-    return Results(in_measured_order(results))
+
+
+def _commit(result: Result) -> str:
+    return str(result.environment.get("git_commit", ""))
 
 
 def _curves(client: Any, name: str, selection: Selection, text: str) -> list[Any]:
