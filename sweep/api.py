@@ -3,7 +3,7 @@
 import inspect
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from sweep.errors import SweepError
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from sweep.analysis.explain.view import ExplanationView
     from sweep.analysis.growth.fits import Fit
     from sweep.results.explanation import Explanation
+
+Overrides = Sequence[str] | Mapping[str, Any]
 
 
 def measure(
@@ -104,11 +106,10 @@ def _settings(given: dict[str, Any], **hardware: Any) -> tuple[Any, Any, Any, An
     return given["labels"], given["loss"], given["step"], config, settings
 
 
-def run(
-    overrides: Sequence[str] = (), *, config_dir: str | os.PathLike[str] | None = None
-) -> Results:
+def run(overrides: Overrides = (), *, config_dir: str | os.PathLike[str] | None = None) -> Results:
     """Run a sweep, given the overrides of the command line. `-m` is implied.
 
+    They may be a dict, in which a list or a range is swept and a tuple is one value.
     It writes the same files and MLflow runs as the command, and prints nothing. Bad input
     raises SweepError before any point runs. A point that fails is a result with that status.
     """
@@ -117,7 +118,7 @@ def run(
 
 @overload
 def predict(
-    overrides: Sequence[str] = (), *, config_dir: str | os.PathLike[str] | None = None
+    overrides: Overrides = (), *, config_dir: str | os.PathLike[str] | None = None
 ) -> Results: ...
 
 
@@ -165,27 +166,50 @@ def fit(curve: Sequence[Result], quantity: str = "time") -> "Fit":
 
 
 def compare(
-    a: Sequence[Result], b: Sequence[Result] | None = None, *, baseline: str | None = None
+    a: Result | Sequence[Result],
+    b: Result | Sequence[Result] | None = None,
+    *,
+    baseline: str | None = None,
 ) -> "list[Comparison]":
-    """Each curve of `b` against its match in `a`, or the rest of `a` against `baseline`."""
+    """Each curve of `b` against its match in `a`, or the rest of `a` against `baseline`.
+
+    Results of `measure`, one on a side or a list of them, pair up in order.
+    """
     from sweep.analysis.compare.comparison import compare_pairs
     from sweep.analysis.compare.matching import against_baseline, side_by_side
+    from sweep.analysis.compare.words import Comparisons
 
     if (b is None) == (baseline is None):
         raise SweepError("Give either two sets of results, or one and baseline='key=value'.")
-    pairings = against_baseline(a, [baseline or ""]) if b is None else side_by_side(a, b)
-    return [compare_pairs(pairing) for pairing in pairings]
+    if b is None:
+        pairings = against_baseline(_results(a), [baseline or ""])
+    else:
+        pairings = side_by_side(_results(a), _results(b))
+    return Comparisons(map(compare_pairs, pairings))
+
+
+def _results(given: Any) -> list[Result]:
+    listed = list(given) if isinstance(given, Iterable) and not callable(given) else [given]
+    if not all(isinstance(each, Result) for each in listed):
+        raise SweepError(
+            f"A {type(given).__name__} is no result. Give those of sweep.measure, run or load."
+        )
+    return listed
 
 
 def _run(
-    overrides: Sequence[str], config_dir: str | os.PathLike[str] | None, predicted: bool
+    overrides: Overrides, config_dir: str | os.PathLike[str] | None, predicted: bool
 ) -> Results:
+    from sweep.config.as_overrides import as_overrides
     from sweep.config.grid import build_grid
     from sweep.execution.coordinator.session import run_grid
     from sweep.execution.listener import Listener
 
     if isinstance(overrides, str):
         raise SweepError(f"Give the overrides as a list. Use {overrides.split()!r}.")
+
+    if isinstance(overrides, Mapping):
+        overrides = as_overrides(overrides)
 
     class Warner(Listener):
         def notice(self, message: str) -> None:

@@ -23,6 +23,7 @@ COMMANDS = {"list": "sweep.cli.commands.listing"} | {
         "match",
         "compare",
         "report",
+        "history",
     )
 }
 COMMANDS |= {name: f"sweep.cli.cards.{name}" for name in ("plan", "calibrate")}
@@ -77,6 +78,10 @@ def run(arguments: list[str]) -> int:
 
 def _run(module: str, arguments: list[str]) -> int:
     try:
+        if arguments[:1] in (["-sc"], ["--shell-completion"]):
+            from sweep.cli.completion import complete
+
+            return complete(arguments[1:], COMMANDS)
         return importlib.import_module(module).main(arguments)
     except (SweepError, OSError):
         raise

@@ -1,12 +1,14 @@
 """Where `compare`, `report` and `history` take results from: folders, or runs in MLflow."""
 
 import os
+import re
 
 from sweep.cli.arguments import store_of
 from sweep.results.collection import Results
 from sweep.results.disk.reading import load
 from sweep.tracking.selection import names_runs
 
+_OVERRIDE = re.compile(r"=|^~[\w.]+$")
 HELP = """\
 runs in MLflow, at tracking.uri=URI or in output_dir:
   RUN_ID    runs:experiment=NAME    runs:name=NAME    runs:tag.KEY=VALUE    runs:commit=HASH
@@ -16,7 +18,7 @@ runs in MLflow, at tracking.uri=URI or in output_dir:
 
 def split_sources(given: list[str]) -> tuple[list[str], list[str]]:
     """The folders, files and runs, and then the overrides."""
-    sources = [t for t in given if "=" not in t or names_runs(t) or os.path.exists(t)]
+    sources = [t for t in given if not _OVERRIDE.search(t) or names_runs(t) or os.path.exists(t)]
     return sources, [text for text in given if text not in sources]
 
 

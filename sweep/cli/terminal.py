@@ -76,14 +76,15 @@ class Terminal(Listener):
         self._status(f"{self._point}: {stage} {number}{f'/{total}' if total else ''}")
 
     def measured(self, result: Result, folder: Path) -> None:
-        assert result.curve
         self._seen[folder] = True
         self._homes[result.curve] = folder
-        title = self._title(result.curve)
+        title = self._result_title(result)
         if result.time_rounds_s:
             title += f", after round {result.time_rounds_s.n} of {self._grid.shared.rounds}"
         if result.status == "ok":
             figures = [show_time(result.time_s.mean)] if result.time_s else []
+            if result.predicted_time_s:
+                figures.append(f"{show_time(result.predicted_time_s)} predicted")
             figures += [show_peak(result)] if result.peak_bytes else []
             self._say(f"{title}: {', '.join(figures)}")
             return
@@ -105,8 +106,7 @@ class Terminal(Listener):
             if isinstance(part, str):
                 out.print(Text(printable(redact(part))), soft_wrap=True)
             else:
-                # A table that is wider than the terminal wraps, rather than lose digits.
-                Console(file=sys.stdout, width=10_000).print(part)
+                out.print(part, crop=False)
         if kept := sum(not new for new in self._seen.values()):
             self._conclusions.append(f"{kept} of these points had been measured already.")
         if self._is_whole and (left := self._unfinished(results)):
@@ -127,6 +127,10 @@ class Terminal(Listener):
     def _unfinished(self, results: Results) -> int:
         return len(self._grid.entries) - sum(not result.awaits_rounds for result in results)
 
+    def _result_title(self, result: Result) -> str:
+        assert result.curve
+        return self._title(result.curve)
+
     def _title(self, place: Place) -> str:
         total = f"/{len(self._grid.entries)}" if self._is_whole else ""
         return f"[{place.index + 1}{total}] {remarks.point_name(place)}"
@@ -138,6 +142,21 @@ class Terminal(Listener):
     def _say(self, text: str, style: str = "") -> None:
         with contextlib.suppress(OSError):  # A terminal that has gone must not stop the sweep.
             self._log.print(Text(printable(redact(text)), style), soft_wrap=True)
+
+
+class CommitsTerminal(Terminal):
+    """For `compare --git`, where each point is measured at two commits."""
+
+    def __init__(self, grid: Grid) -> None:
+        super().__init__(grid, summarises=False)
+
+    def ended(self, results: Results, tracked: Store | None) -> None:
+        super().ended(results, tracked)
+        assert results.path
+        self._say(f"Results: {near(results.path)}", "dim")
+
+    def _result_title(self, result: Result) -> str:
+        return f"{super()._result_title(result)} at {result.environment['git_revision']}"
 
 
 def _python() -> str:

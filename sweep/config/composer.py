@@ -33,6 +33,8 @@ from sweep.user_files.text import read_text
 from sweep.user_files.yaml_limits import check_yaml
 
 GROUPS = ("experiment", "model", "data", "hardware", "task", "tracking")
+_START = "To build on sweep's own config, start it with `defaults: [config, _self_]`."
+_INCLUDES = re.compile(r"(^\s*- |^defaults: *\[(.*, *)?)/?config(\.yaml)?\s*([,\]#]|$)", re.M)
 _EXTRAS = ("joblib", "submitit", "ray", "optuna")
 
 
@@ -51,24 +53,29 @@ class Composition:
 
 class Composer:
     def __init__(self, config_dir: str | os.PathLike[str] | None = None) -> None:
+        """`config_dir` is a folder of groups, or a root config in such a folder."""
         setup_globals()
         search_path = create_config_search_path(str(CONF_DIR))
+        self.root = "config"
         self.folder: Path | None = None
+        """Where `model=hydra` finds the user's project: its folder, or its root config."""
+        self._default_choices: dict[str, Any] = {}
         if config_dir is not None:
-            folder = self.folder = Path(config_dir).expanduser().resolve()
-            if not folder.is_dir():
-                raise SweepError(
-                    f"--config-dir {config_dir} is not a folder. Give the folder that holds your "
-                    "model/, data/ or experiment/ folders."
-                )
-            if _is_a_project(folder):  # Its files must not take the place of ours.
+            given = Path(config_dir).expanduser().resolve()
+            folder, root = _folder_and_root(given, config_dir)
+            self.folder = folder
+            if root.is_file() and not _builds_on_ours(root):
+                # Its files must not take the place of ours.
                 search_path.append("command-line", f"file://{folder}", SearchPathQuery("main"))
+                if given == root:
+                    self.folder, self._default_choices = root, {"model": "hydra"}
             else:
                 search_path.prepend("command-line", f"file://{folder}")
+                self.root = root.stem
         self.loader = ConfigLoaderImpl(search_path)
         self._engines: list[str] = []
         self._options: dict[str, list[str]] = {}
-        self._cache: dict[tuple[tuple[str, str], ...], Composition] = {}
+        self._cache: dict[tuple[str, ...], Composition] = {}
 
     def options(self, group: str) -> list[str]:
         if group not in self._options:
@@ -85,10 +92,20 @@ class Composer:
 
     def compose(self, choices: dict[str, Any]) -> Composition:
         """The config for one choice from each of some groups. Each is composed only once."""
-        key = tuple((g, self._option(g, choices[g])) for g in GROUPS if choices.get(g) is not None)
+        key = tuple(self._chosen(choices))
         if key not in self._cache:
-            self._cache[key] = self._compose([f"{g}='{name}'" for g, name in key] + self._engines)
+            self._cache[key] = self._compose([*key, *self._engines])
         return copy.deepcopy(self._cache[key])
+
+    def overrides(self, choices: dict[str, Any]) -> list[str]:
+        """Those with which Hydra composes that config."""
+        return list(self._load(self._chosen(choices)).hydra.overrides.task)
+
+    def _chosen(self, choices: dict[str, Any]) -> list[str]:
+        choices = self._default_choices | choices
+        return [
+            f"{g}='{self._option(g, choices[g])}'" for g in GROUPS if choices.get(g) is not None
+        ]
 
     def _option(self, group: str, typed: object) -> str:
         options = self.options(group)
@@ -119,6 +136,8 @@ class Composer:
                 f"Cannot compose {' '.join(overrides)}: {said}. Correct that override or YAML file."
             ) from None
         hydra = config.hydra
+        if "model" not in hydra.runtime.choices:
+            raise SweepError(f"{self.root}.yaml picks no model. {_START}")
         values: Any = OmegaConf.to_container(
             OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
         )
@@ -134,19 +153,39 @@ class Composer:
     def _load(self, overrides: list[str]) -> DictConfig:
         with within_limits():
             try:
-                return self.loader.load_configuration("config", overrides, RunMode.RUN)
+                return self.loader.load_configuration(self.root, overrides, RunMode.RUN)
             except ConfigCompositionException:
                 # A model of the user's may pick no data, and then there is none to override.
                 added = [f"+{each}" if each.startswith("data=") else each for each in overrides]
                 with contextlib.suppress(ConfigCompositionException):
-                    return self.loader.load_configuration("config", added, RunMode.RUN)
+                    return self.loader.load_configuration(self.root, added, RunMode.RUN)
                 raise
 
 
-def _is_a_project(folder: Path) -> bool:
-    """Whether it has a root config that is no copy of ours."""
-    root = folder / "config.yaml"
-    return root.is_file() and not re.search(r"^\s*- hardware:", read_text(root, "config"), re.M)
+def _folder_and_root(given: Path, typed: object) -> tuple[Path, Path]:
+    if given.is_dir():
+        return given, given / "config.yaml"
+    if given.suffix != ".yaml":
+        raise SweepError(
+            f"--config-dir {typed} is not a folder. Give the folder that holds your "
+            "model/, data/ or experiment/ folders."
+        )
+    if not given.is_file():
+        names = [file.stem for file in given.parent.glob("*.yaml")]
+        raise SweepError(f"There is no config {typed}. {suggest(given.stem, names)}")
+    if not re.search(r"^defaults:|_target_", read_text(given, "config"), re.M):
+        raise SweepError(f"{typed} has no `defaults`, and no model with a _target_. {_START}")
+    return given.parent, given
+
+
+def _builds_on_ours(root: Path) -> bool:
+    """Whether it is a copy of our root config or includes one, and is no project's own."""
+    text, included = read_text(root, "config"), root.with_name("config.yaml")
+    if re.search(r"^\s*- hardware:", text, re.M):
+        return True
+    if not _INCLUDES.search(text) or root == included:
+        return False
+    return not included.is_file() or _builds_on_ours(included)
 
 
 @contextlib.contextmanager

@@ -35,6 +35,8 @@ def from_project(model: dict[str, Any], config_dir: Path | None) -> dict[str, An
 
 
 def _root_in(folder: Path | None) -> Path:
+    if folder and folder.is_file():
+        return folder
     files = sorted(folder.glob("*.yaml")) if folder else []
     known = [file for name in _ROOTS for file in files if file.stem == name]
     if not known and len(files) != 1:

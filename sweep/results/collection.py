@@ -1,11 +1,14 @@
 """Many results: as curves and as rows."""
 
 import json
+import os
+import pkgutil
 from collections.abc import Iterable
 from itertools import chain, count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from sweep.results.display import Picture, list_as_html, list_as_text
 from sweep.results.result import Result, flatten
 
 if TYPE_CHECKING:
@@ -18,6 +21,17 @@ class Results(list[Result]):
     def __init__(self, results: Iterable[Result] = (), path: Path | None = None) -> None:
         super().__init__(results)
         self.path = path
+
+    def __repr__(self) -> str:
+        return list_as_text(self)
+
+    def _repr_html_(self) -> str:
+        return list_as_html(self)
+
+    def plot(self, path: str | os.PathLike[str] | None = None) -> Picture:
+        """Each quantity against x, for a notebook to show. With `path`, it is saved as a PNG."""
+        # By name, as a task's builder is: plots are a view of results, which know none of them.
+        return pkgutil.resolve_name("sweep.analysis.notebook:picture")(self, path)
 
     def curves(self) -> dict[str, list[Result]]:
         """The results of each curve, in order of x. Those of two sweeps are never joined.

@@ -5,11 +5,12 @@ import statistics
 from dataclasses import dataclass, field
 from typing import Any
 
+from sweep.analysis.compare.figures import figures_of, has, heading, value, values
 from sweep.analysis.compare.intervals import Estimate, Ratio, of_mean, of_median, of_rounds, ratio
 from sweep.analysis.compare.matching import Pairing
 from sweep.analysis.units import counted
 from sweep.results.provenance import VARIABLES
-from sweep.results.quantities import MEMORY, TIME, Quantity, further_quantities
+from sweep.results.quantities import MEMORY, TIME, Quantity
 from sweep.results.result import Result, flatten
 from sweep.results.stats import Stats
 
@@ -32,6 +33,7 @@ _SHOULD_MATCH = {
         *(f"variables.{name}" for name in VARIABLES),
     ),
     "config": ("seq_len", "batch_size", "task.name"),
+    "workload": ("inputs",),
 }
 
 
@@ -45,6 +47,15 @@ class PointRatios:
     memory: Ratio | None
     others: dict[str, Ratio] | None = None
     """Of any further quantities, by name."""
+    figures_a: dict[str, float] = field(default_factory=dict)
+    figures_b: dict[str, float] = field(default_factory=dict)
+    """By name, in the stored units, and without lower bounds."""
+    reason_b: str | None = None
+    stops_fitting: bool = False
+    """A is predicted to fit in the memory limit, and B not to."""
+
+    def ratio(self, quantity: Quantity) -> Ratio | None:
+        return _ratio_in(self, quantity)
 
 
 @dataclass(frozen=True)
@@ -70,6 +81,22 @@ class Comparison:
     parameters_b: int | None = None
     blind_spots: list[str] = field(default_factory=list)
     """What A has and could not be compared. A gate does not pass with any."""
+    gaps: dict[str, str] = field(default_factory=dict)
+    """Why a quantity that one side has is without a ratio at some point, by its name."""
+    predicted_for: str | None = None
+    """The hardware and the precision, if both sides are predictions."""
+
+    @property
+    def is_predicted(self) -> bool:
+        return self.predicted_for is not None
+
+    def ratio(self, quantity: Quantity) -> Ratio | None:
+        return _ratio_in(self, quantity)
+
+
+def _ratio_in(ratios: Comparison | PointRatios, quantity: Quantity) -> Ratio | None:
+    every = {TIME.name: ratios.time, MEMORY.name: ratios.memory, **(ratios.others or {})}
+    return every.get(quantity.name)
 
 
 def compare_pairs(pairing: Pairing) -> Comparison:
@@ -78,13 +105,13 @@ def compare_pairs(pairing: Pairing) -> Comparison:
     interleaved = rounds > 1 and all(_sweep_of(a) == _sweep_of(b) for a, b in timed)
 
     def ratio_of(pairs: list[tuple[Result, Result]], quantity: Quantity) -> Ratio | None:
-        pairs = [pair for pair in pairs if all(map(quantity.stats, pair))]
+        pairs = [pair for pair in pairs if all(value(r, quantity) for r in pair)]
         if rounds == 1 or not quantity.rounds_field:
             return _by_repeats(pairs, quantity)
         return _by_rounds(pairs, quantity, rounds, interleaved) if pairs else None
 
     def others(pairs: list[tuple[Result, Result]]) -> dict[str, Ratio] | None:
-        further = further_quantities(b for _, b in pairs)
+        further = [q for q in figures_of(b for _, b in pairs) if q not in (TIME, MEMORY)]
         return {q.name: found for q in further if (found := ratio_of(pairs, q))} or None
 
     points = [
@@ -96,6 +123,10 @@ def compare_pairs(pairing: Pairing) -> Comparison:
             ratio_of([(a, b)], TIME) if a.time_s and b.time_s else None,
             _by_repeats([(a, b)], MEMORY),
             others([(a, b)]),
+            values(a),
+            values(b),
+            b.reason,
+            a.predicted_fit in ("yes", "marginal") and b.predicted_fit == "no",
         )
         for a, b in pairing.pairs
         if b.curve
@@ -125,22 +156,43 @@ def compare_pairs(pairing: Pairing) -> Comparison:
         parameters_a=_parameters(ours),
         parameters_b=_parameters(theirs),
         blind_spots=_blind_spots(pairing),
+        gaps=_gaps(pairing),
+        predicted_for=_predicted_for(ours + theirs),
     )
 
 
 def _blind_spots(pairing: Pairing) -> list[str]:
     found = {f"B lacks {counted(pairing.lost, 'point')} of A": bool(pairing.lost)}
     for a, b in pairing.pairs:
-        if a.status == b.status == "ok":
-            if a.source != b.source:
-                found[f"A is {a.source} and B is {b.source}"] = True
-            elif a.peak_is_lower_bound or b.peak_is_lower_bound:
-                found["a peak is only a lower bound"] = True
-            elif a.peak_bytes and not b.peak_bytes:
-                found["B has no peak"] = True
+        if a.status == b.status == "ok" and a.source != b.source:
+            found[f"A is {a.source} and B is {b.source}"] = True
         elif a.failed:
-            found[f"a point of A ended in {a.status}"] = True
+            why = f" ({a.reason.rstrip('.')})" if a.reason else ""
+            found[f"a point of A ended in {a.status}{why}"] = True
+            break
     return [why for why, holds in found.items() if holds]
+
+
+def _gaps(pairing: Pairing) -> dict[str, str]:
+    found = {}
+    for pair in (pair for pair in pairing.pairs if pair[0].status == pair[1].status == "ok"):
+        for quantity in figures_of(pair):
+            noun = "peak" if quantity is MEMORY else f"figure for {heading(quantity)}"
+            if any(map(quantity.is_bound, pair)):
+                found[quantity.name] = f"a {noun} is only a lower bound"
+            elif not all(has(result, quantity) for result in pair):
+                side = "B" if has(pair[0], quantity) else "A"
+                found[quantity.name] = f"{side} has no figure for {heading(quantity)}"
+    return found
+
+
+def _predicted_for(results: list[Result]) -> str | None:
+    if not results or any(result.source != "predicted" for result in results):
+        return None
+    told = (r for r in results if r.status == "ok" and "device_name" in r.environment)
+    return " and ".join(
+        dict.fromkeys(f"{r.environment['device_name']} in {r.precision}" for r in told)
+    )
 
 
 def _scope(results: list[Result]) -> str:
@@ -228,4 +280,6 @@ def _setting(result: Result) -> dict[str, Any]:
     for section, keys in _SHOULD_MATCH.items():
         flat = flatten(getattr(result, section))
         setting |= {key: flat[key] for key in keys if key in flat}
+    if result.config.get("model"):  # whose inputs are its own affair, and follow from seq_len
+        setting.pop("inputs", None)
     return setting

@@ -1,47 +1,131 @@
 """Whether a comparison passes `--fail-above`."""
 
-from sweep.analysis.compare.comparison import ONE_ROUND_MARGIN, Comparison
-from sweep.results.quantities import quantity_named
+from collections.abc import Iterator
+
+from sweep.analysis.compare.comparison import ONE_ROUND_MARGIN, Comparison, PointRatios
+from sweep.analysis.compare.figures import FLOPS, figures, heading
+from sweep.analysis.compare.intervals import Ratio
+from sweep.analysis.compare.limits import Limits
+from sweep.analysis.units import fitting_unit, show
+from sweep.results.quantities import LATENCIES, MEMORY, TIME, Quantity
 
 # Noise does not fail a gate, unless it may hide a slowdown as large as this.
 _TOO_LARGE_TO_DOUBT = 0.5
+# A ratio comes by way of logarithms, so one that is exactly at its bound may land beyond it.
+_ROUNDING = 1e-12
 
 
-def regressions(comparison: Comparison, limit: float) -> list[str]:
+def regressions(comparison: Comparison, limit: float | Limits) -> list[str]:
     """Why a gate at `limit`, such as 0.05, fails. One that cannot tell does not pass."""
-    time = comparison.time
-    found = [f"cannot tell for {comparison.b}: {why}" for why in comparison.blind_spots]
-    if comparison.a and not comparison.b:
+    limits, b = limit if isinstance(limit, Limits) else Limits(limit), comparison.b
+    found = [f"cannot tell for {b}: {why}" for why in comparison.blind_spots]
+    if comparison.a and not b:
         found.append(f"{comparison.a} is missing from B")
-    elif comparison.points and not (time or comparison.memory):
-        found.append(f"{comparison.b} has no figure to compare")
-    if time and comparison.verdict == "slower" and time.value > 1 + limit:
-        found.append(f"{comparison.b} takes {time.value - 1:.1%} more time")
-    elif time and time.low is None:
-        found.append(
-            f"cannot tell for {comparison.b}: one sample has no interval, so raise repeats"
-        )
-    elif time and time.value > 1 + max(limit, _TOO_LARGE_TO_DOUBT):
-        found.append(
-            f"{comparison.b} seems to take {time.value - 1:.0%} more time, with too much noise to "
-            "be sure, so raise repeats or rounds"
-        )
-    elif time:
-        found += [
-            f"{comparison.b} at {p.x}={p.x_value} takes {p.time.value - 1:.1%} more time"
-            for p in comparison.points
-            if p.time and p.x_value in comparison.slower_at and p.time.value > 1 + limit
-        ]
-    # A slower first token can hide in the time of a long output.
-    margin = ONE_ROUND_MARGIN if comparison.rounds == 1 else 0
-    for name, ratio in (comparison.others or {}).items():
-        quantity = quantity_named(name)
-        if quantity.is_gated and (ratio.low or 0) > 1 + margin and ratio.value > 1 + limit:
-            found.append(f"{comparison.b} has {ratio.value - 1:.1%} more {quantity.title.lower()}")
     for point in comparison.points:
-        where, memory = f"{comparison.b} at {point.x}={point.x_value}", point.memory
         if point.status_a == "ok" and point.status_b != "ok":
-            found.append(f"{where} ends in {point.status_b}")
-        elif memory and memory.value > 1 + limit and (memory.low or memory.value) > 1:
-            found.append(f"{where} takes {memory.value - 1:.1%} more memory")
+            why = f" ({point.reason_b.rstrip('.')})" if point.reason_b else ""
+            found.append(f"{_where(comparison, point)} ends in {point.status_b}{why}")
+    for quantity, bound in _bounds(comparison, limits).items():
+        found += _unseen(comparison, quantity, is_named=quantity.name in limits.named)
+        if quantity is TIME:
+            found += _slower(comparison, bound)
+        elif quantity.rounds_field:
+            ratio = comparison.ratio(quantity)
+            if ratio and is_above(ratio, bound, quantity, comparison.rounds):
+                found.append(f"{b} has {ratio.value - 1:.1%} more {quantity.title.lower()}")
+        else:
+            found += _larger(comparison, quantity, bound)
+    if comparison.points and not (found or held(comparison, limits)):
+        found.append(f"{b} has no figure to compare")
     return found
+
+
+def is_above(ratio: Ratio, bound: float, quantity: Quantity, rounds: int) -> bool:
+    """Beyond the bound, and beyond what noise explains."""
+    if quantity.rounds_field:
+        is_plain = (ratio.low or 0) > 1 + (ONE_ROUND_MARGIN if rounds == 1 else 0)
+    else:
+        is_plain = (ratio.low or ratio.value) > 1
+    return is_plain and ratio.value > 1 + bound + _ROUNDING
+
+
+def held(comparison: Comparison, limits: Limits) -> dict[Quantity, float]:
+    """The bound of each quantity that has both a bound and a ratio."""
+    return {q: bound for q, bound in _bounds(comparison, limits).items() if comparison.ratio(q)}
+
+
+def remarks(comparisons: list[Comparison], limits: Limits) -> list[str]:
+    """What the gate held, and what it was asked to and did not."""
+    bounds = {q: bound for each in comparisons for q, bound in held(each, limits).items()}
+    listed = ", ".join(f"{heading(q)} to +{bound * 100:g}%" for q, bound in bounds.items())
+    said = [f"Held: {listed}."] if listed else []
+    predicted = [each for each in comparisons if each.is_predicted]
+    if predicted and any(q.name in limits.named for q in (TIME, *LATENCIES)):
+        stands_in = FLOPS in bounds and FLOPS.name not in limits.named
+        said.append(
+            "Time is not held, since a predicted time is only an estimate."
+            + (" Its bound goes to FLOPs." if stands_in else "")
+        )
+    if limits.of(FLOPS, is_predicted=True) is not None:
+        said += [
+            f"FLOPs are not held for {each.b}: {each.gaps.get(FLOPS.name, 'none were counted')}."
+            for each in predicted
+            if not each.ratio(FLOPS)
+        ]
+    return said
+
+
+def _bounds(comparison: Comparison, limits: Limits) -> dict[Quantity, float]:
+    each = ((q, limits.of(q, comparison.is_predicted)) for q in figures().values())
+    return {quantity: bound for quantity, bound in each if bound is not None}
+
+
+def _unseen(comparison: Comparison, quantity: Quantity, is_named: bool) -> Iterator[str]:
+    """A quantity that A lacks as well is missed only if it was asked for by name."""
+    name = quantity.name
+    for point in comparison.points:
+        if point.status_a == point.status_b == "ok" and not point.ratio(quantity):
+            in_a, in_b = name in point.figures_a, name in point.figures_b
+            is_doubtful = name in comparison.gaps and quantity is MEMORY
+            if is_named or is_doubtful or (in_a != in_b and (in_a or quantity is FLOPS)):
+                why = comparison.gaps.get(name, f"{heading(quantity)} has no figure on either side")
+                yield f"cannot tell for {comparison.b}: {why}"
+                return
+
+
+def _slower(comparison: Comparison, bound: float) -> list[str]:
+    b, time = comparison.b, comparison.time
+    if time is None:
+        return []
+    if comparison.verdict == "slower" and time.value > 1 + bound:
+        return [f"{b} takes {time.value - 1:.1%} more time"]
+    if time.low is None:
+        return [f"cannot tell for {b}: one sample has no interval, so raise repeats"]
+    if time.value > 1 + max(bound, _TOO_LARGE_TO_DOUBT):
+        return [
+            f"{b} seems to take {time.value - 1:.0%} more time, with too much noise to be sure, "
+            "so raise repeats or rounds"
+        ]
+    return [
+        f"{_where(comparison, p)} takes {p.time.value - 1:.1%} more time"
+        for p in comparison.points
+        if p.time and p.x_value in comparison.slower_at and p.time.value > 1 + bound
+    ]
+
+
+def _larger(comparison: Comparison, quantity: Quantity, bound: float) -> Iterator[str]:
+    for point in comparison.points:
+        where, ratio = _where(comparison, point), point.ratio(quantity)
+        if ratio and is_above(ratio, bound, quantity, comparison.rounds):
+            a, b = point.figures_a[quantity.name], point.figures_b[quantity.name]
+            unit = fitting_unit([a, b], quantity.units)
+            yield (
+                f"{where} takes {ratio.value - 1:.1%} more {heading(quantity)} "
+                f"({show(b, unit)} against {show(a, unit)} {unit[0]})"
+            )
+        elif quantity is MEMORY and point.stops_fitting:
+            yield f"{where} no longer fits in the memory limit"
+
+
+def _where(comparison: Comparison, point: PointRatios) -> str:
+    return f"{comparison.b} at {point.x}={point.x_value}"

@@ -2,22 +2,15 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
+from sweep.analysis.compare.baseline import GROUPS, as_typed, baseline_test
 from sweep.config.schema.point import Control
-from sweep.errors import SweepError, suggest
+from sweep.errors import SweepError
 from sweep.results.collection import Results
-from sweep.results.result import Result, flatten
-
-# The key that stands for the choice in a group.
-_GROUPS = {
-    "model": "model.label",
-    "task": "task.name",
-    "data": "data.kind",
-    "hardware": "hardware.device",
-}
+from sweep.results.result import Place, Result
 
 
 @dataclass(frozen=True)
@@ -33,6 +26,8 @@ class Pairing:
 
 def side_by_side(a: Sequence[Result], b: Sequence[Result]) -> list[Pairing]:
     """Curves pair up by name; failing that, by the name less the model; or with A's only one."""
+    if a and b and not all(result.curve for result in (*a, *b)):
+        return [_in_order(a, b)]
     ours, theirs = _curves(a), _curves(b)
     names = [(name, name) for name in ours if name in theirs]
     if not names and len(ours) == 1:
@@ -56,6 +51,33 @@ def side_by_side(a: Sequence[Result], b: Sequence[Result]) -> list[Pairing]:
     )
 
 
+def _in_order(a: Sequence[Result], b: Sequence[Result]) -> Pairing:
+    """What `sweep.measure` gives lies on no curve, so the first of A goes with the first of B."""
+    if len(a) != len(b):
+        raise SweepError(
+            f"A has {len(a)} results and B has {len(b)}. Those of sweep.measure pair up in order, "
+            "so give as many of each."
+        )
+    ours, theirs = (
+        [replace(result, curve=Place(name, "point", n, n)) for n, result in enumerate(side, 1)]
+        for name, side in (("A", a), ("B", b))
+    )
+    return along_x("A", ours, "B", theirs)
+
+
+def newest(results: Sequence[Result]) -> Results:
+    """Where one curve was measured in several sweeps, only the last. They are oldest first."""
+    last: dict[str, list[Result]] = {}
+    for curve in Results(results).curves().values():
+        first = curve[0]
+        assert first.curve
+        moot = (*Control.model_fields, first.curve.x)
+        settings = {k: v for k, v in first.config.items() if k not in moot}
+        key = [first.curve.name, settings, first.environment.get("device_name")]
+        last[json.dumps(key, sort_keys=True)] = curve
+    return Results(result for curve in last.values() for result in curve)
+
+
 def _less_model(curve: list[Result]) -> str:
     assert curve[0].curve
     return json.dumps([curve[0].source, curve[0].curve.swept], sort_keys=True)
@@ -70,16 +92,18 @@ def along_x(a: str, ours: list[Result], b: str, theirs: list[Result]) -> Pairing
 
 def against_baseline(results: Sequence[Result], conditions: list[str]) -> list[Pairing]:
     """Each other point against the baseline's point that is the same in all else."""
-    placed = [(name, r, flatten(r.config)) for name, c in _curves(results).items() for r in c]
-    is_baseline = baseline_test([config for *_, config in placed], conditions)
-    keys = [condition.partition("=")[0] for condition in conditions]
+    named = [(name, result) for name, curve in _curves(results).items() for result in curve]
+    configs = as_typed([result for _, result in named])
+    placed = [(*each, config) for each, config in zip(named, configs, strict=True)]
+    is_baseline = baseline_test(configs, conditions)
+    keys = is_baseline.free
     free = [*Control.model_fields, *keys, "rounds", "explain"]
-    if "model" in keys:
-        free.append("data")  # A model brings its own.
 
     def rest(config: dict[str, Any]) -> str:
         fixed = {
-            k: v for k, v in config.items() if k not in free and k.partition(".")[0] not in free
+            k: v
+            for k, v in config.items()
+            if k not in (*free, *GROUPS) and k.partition(".")[0] not in free
         }
         return json.dumps({k: v for k, v in fixed.items() if v is not None}, sort_keys=True)
 
@@ -113,39 +137,6 @@ def against_baseline(results: Sequence[Result], conditions: list[str]) -> list[P
     return paired + [Pairing("", name, [], count) for name, count in alone.items()]
 
 
-def baseline_test(
-    configs: list[dict[str, Any]], conditions: list[str]
-) -> Callable[[dict[str, Any]], bool]:
-    """Tells the flat configs that meet every `key=value`. Some must, and some must not."""
-    wanted = {}
-    for condition in conditions:
-        typed, equals, value = condition.partition("=")
-        key = _GROUPS.get(typed, typed)
-        known = {name for config in configs for name in config}
-        if not equals or key not in known:
-            raise SweepError(
-                f"--baseline {condition} is not a key=value of this sweep. {suggest(typed, known)}"
-            )
-        values = {_word(config.get(key)) for config in configs}
-        if _word(value) not in values:
-            raise SweepError(f"No point has {condition}. {suggest(value, values)}")
-        wanted[key] = _word(value)
-
-    def test(config: dict[str, Any]) -> bool:
-        return all(_word(config.get(key)) == value for key, value in wanted.items())
-
-    if len(set(map(test, configs))) < 2:
-        raise SweepError(f"{' '.join(conditions)} leaves nothing to compare. Sweep that key.")
-    return test
-
-
-def _word(value: object) -> str:
-    try:
-        return f"{float(str(value)):.15g}"
-    except ValueError:
-        return "null" if value is None else str(value).lower()
-
-
 def _x(result: Result) -> tuple[str, float]:
     assert result.curve
     return result.curve.x, result.curve.x_value
@@ -161,7 +152,10 @@ def _curves(results: Sequence[Result]) -> dict[str, list[Result]]:
         assert curve[0].curve
         name = curve[0].curve.name
         if len(set(map(_x, curve))) < len(curve) or f"{title} [2]" in curves:
-            raise SweepError(f"{name} was measured more than once here. Give one sweep's folder.")
+            raise SweepError(
+                f"{name} was measured more than once here. Give one sweep's folder, or runs of "
+                "one name, tag or commit."
+            )
     return curves
 
 

@@ -1,29 +1,66 @@
 """A comparison in words, for a terminal, a pull request or a page."""
 
+from collections.abc import Callable, Sequence
+
 from sweep.analysis.compare.comparison import MIXED, ONE_ROUND_MARGIN, Comparison, PointRatios
+from sweep.analysis.compare.figures import figures, heading
 from sweep.analysis.compare.intervals import Ratio
-from sweep.analysis.tables import TextTable, markdown_text
+from sweep.analysis.tables import TextTable, markdown_text, render
+from sweep.errors import printable
+from sweep.results.quantities import MEMORY, TIME
 
 
-def document(comparisons: list[Comparison], failures: list[str] | None, markdown: bool) -> str:
-    """`failures` is None if there is no gate."""
-    blocks = []
+class Comparisons(list[Comparison]):
+    """A list that a prompt and a notebook show as `sweep compare` does."""
+
+    def __repr__(self) -> str:
+        return document(self, None, markdown=False)
+
+    def _repr_html_(self) -> str:
+        return "".join(
+            render(
+                "notebook.html",
+                tables=[(title(each), table(each))] if each.points else [],
+                remarks=_remarks(each) if each.points else [title(each)],
+            )
+            for each in self
+        )
+
+
+def document(
+    comparisons: list[Comparison],
+    failures: list[str] | None,
+    markdown: bool,
+    *,
+    opening: Sequence[str] = (),
+    closing: Sequence[str] = (),
+    lay_out: Callable[[TextTable], str] = TextTable.text,
+) -> str:
+    """`failures` is None if there is no gate. `opening` and `closing` are lines of plain text."""
+
+    def lines(texts: Sequence[str]) -> list[str]:
+        if markdown:
+            return [*map(markdown_text, texts)]
+        return ["\n".join(map(printable, texts))] if texts else []
+
+    blocks = lines(opening)
     for each in comparisons:
-        lines = [
-            verdict(each),
-            *scopes(each),
-            *(f"Warning: {warning}" for warning in each.warnings),
-        ]
         tables = [table(each)] if each.points else []
         if markdown:
             blocks += [f"### {markdown_text(title(each))}", *map(TextTable.markdown, tables)]
-            blocks += map(markdown_text, lines)
+            blocks += lines(_remarks(each))
         else:
-            blocks.append("\n".join([title(each), *map(TextTable.text, tables), *lines]))
+            blocks += lines([title(each), *map(lay_out, tables), *_remarks(each)])
+    blocks += lines(closing)
     if failures is not None:
         gate = f"Gate failed: {'; '.join(failures)}." if failures else "Gate passed."
-        blocks.append(f"**{markdown_text(gate)}**" if markdown else gate)
+        blocks.append(f"**{markdown_text(gate)}**" if markdown else printable(gate))
     return "\n\n".join(blocks)
+
+
+def _remarks(comparison: Comparison) -> list[str]:
+    warnings = (f"Warning: {warning}" for warning in comparison.warnings)
+    return [verdict(comparison), *scopes(comparison), *warnings]
 
 
 def title(comparison: Comparison) -> str:
@@ -34,13 +71,13 @@ def title(comparison: Comparison) -> str:
 
 
 def table(comparison: Comparison) -> TextTable:
-    others = list(comparison.others or {})
+    shown = [each for each in figures().values() if comparison.ratio(each)] or [TIME, MEMORY]
 
     def ratios(of: Comparison | PointRatios) -> list[str]:
-        return [*map(_shown, [of.time, of.memory, *map((of.others or {}).get, others)])]
+        return [_shown(of.ratio(each)) for each in shown]
 
-    names = ["time", "memory", *others]
-    header = [comparison.points[0].x, *(f"{name} ratio [95%]" for name in names)]
+    interval = "" if comparison.is_predicted else " [95%]"
+    header = [comparison.points[0].x, *(f"{heading(each)} ratio{interval}" for each in shown)]
     rows = [[str(point.x_value), *ratios(point)] for point in comparison.points]
     rows.append(["geometric mean", *ratios(comparison)])
     statuses = [
@@ -68,6 +105,9 @@ def scopes(comparison: Comparison) -> list[str]:
 
 
 def verdict(comparison: Comparison) -> str:
+    if comparison.is_predicted:
+        card = f", for {comparison.predicted_for}" if comparison.predicted_for else ""
+        return f"Predicted, not measured{card}. A prediction has no noise, and so no interval."
     if not comparison.verdict:
         return "No verdict: no point has a time on both sides."
     said = f"Verdict: {comparison.verdict}"

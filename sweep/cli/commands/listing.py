@@ -1,27 +1,34 @@
 """`sweep list`: what is on offer."""
 
+import shutil
+import textwrap
 from pathlib import Path
+from typing import Any
 
 from sweep.cli.arguments import Parser
 from sweep.config.paths import CONF_DIR
 
 _GROUPS = ("model", "data", "hardware", "task", "tracking", "experiment", "hydra/launcher")
+_WHOLE_WORDS: dict[str, Any] = {"break_long_words": False, "break_on_hyphens": False}
 
 
 def main(arguments: list[str]) -> int:
     parser = Parser("sweep list", "Show the choices in each config group.")
-    options = parser.parse_args(arguments)
+    options = parser.parse_intermixed_args(arguments)
 
     from sweep.config.composer import Composer
 
     composer = Composer(options.config_dir)
-    folders = [*([Path(options.config_dir).expanduser()] if options.config_dir else []), CONF_DIR]
+    given = [Path(options.config_dir).expanduser()] if options.config_dir else []
+    folders = [*(path.parent if path.is_file() else path for path in given), CONF_DIR]
+    columns = shutil.get_terminal_size().columns
     for group in _GROUPS:
         names = composer.options(group)
         width = max(map(len, names), default=0)
         print(f"{group}=")
         for name in names:
-            print(f"  {name:{width}}  {_description(folders, f'{group}/{name}.yaml')}".rstrip())
+            line = f"  {name:{width}}  {_description(folders, f'{group}/{name}.yaml')}"
+            print(textwrap.fill(line, columns, subsequent_indent=" " * (width + 4), **_WHOLE_WORDS))
     return 0
 
 

@@ -17,21 +17,27 @@ examples:
   sweep experiment=brq_paper_cpu                 a preset
 
 other commands:
-  sweep explain   time, FLOPs and memory by module
-  sweep predict   peak memory without running the model, for a GPU too
-  sweep limit     the largest length or batch that fits
-  sweep match     the width that matches a parameter count
-  sweep compare   is A faster than B?
-  sweep report    a page, figures and a LaTeX table
-  sweep list      the models, data, hardware, tasks and experiments on offer
-  sweep ui        the MLflow UI, opened on the curves
-  sweep sync      upload to MLflow what it lacks
-  sweep doctor    check the install and the machine
+  sweep explain    time, FLOPs and memory by module
+  sweep predict    peak memory without running the model, for a GPU too
+  sweep limit      the largest length or batch that fits
+  sweep plan       length buckets and batches for a manifest
+  sweep calibrate  time operators here, and write a preset
+  sweep match      the width that matches a parameter count
+  sweep compare    is A faster than B? Two models, or two commits
+  sweep history    a curve over the commits that were measured
+  sweep report     a page, figures and a LaTeX table
+  sweep list       the models, data, hardware, tasks and experiments on offer
+  sweep ui         the MLflow UI, opened on the curves
+  sweep sync       upload to MLflow what it lacks
+  sweep doctor     check the install and the machine
 
 common keys (--cfg job prints them all):
   model=brq  data=(the model's)  hardware=auto  task=forward  seq_len=10  batch_size=1
   warmup=3  repeats=10  seed=0  hardware.precision=auto  output_dir=outputs  tracking.uri=URI
   resume=true  timeout=10min  hardware.memory_limit=16GiB  rounds=5  dry_run=true
+
+completion:
+  eval "$(sweep -sc install=bash)"               or zsh, or fish
 
 exit codes:
   0 measured (running out of memory is a result)    1 a point failed or timed out

@@ -1,6 +1,7 @@
 """The parent's side of the fork server: hands out work, and tells how a worker ended."""
 
 import contextlib
+import os
 import shutil
 import subprocess
 import tempfile
@@ -79,9 +80,20 @@ class Supervisor:
     """Starts the server at once, so that its imports overlap with the caller's."""
 
     def __init__(
-        self, points: list[Point], source: Source = "measured", cpus: list[int] | None = None
+        self,
+        points: list[Point],
+        source: Source = "measured",
+        cpus: list[int] | None = None,
+        *,
+        cwd: Path | None = None,
+        variables: dict[str, str] | None = None,
     ) -> None:
-        """The server does its imports on `cpus`. `source` says whether to measure or predict."""
+        """The server does its imports on `cpus`. `source` says whether to measure or predict.
+
+        Workers run in `cwd`, with `variables` added to their environment.
+        """
+        self._cwd = cwd
+        self._variables = variables or {}
         self._source = source
         self._preload = _slow_imports(points)
         if source == "predicted":
@@ -105,6 +117,8 @@ class Supervisor:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
+                cwd=self._cwd,
+                env=os.environ | self._variables,
                 start_new_session=True,  # Ctrl-C reaches only us, and we stop the whole group.
             )
         assert self._process.stdout and self._process.stdin

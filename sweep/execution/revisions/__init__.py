@@ -1,0 +1,1 @@
+"""A commit of the user's repository, as a folder in which workers can run."""
