@@ -12,7 +12,7 @@ from sweep.cli.layout import plain_table
 from sweep.errors import printable
 from sweep.results.collection import Results
 from sweep.results.quantities import Quantity, Unit
-from sweep.results.result import Result
+from sweep.results.result import Result, without_none
 
 _MOST_OTHERS = 5
 
@@ -59,7 +59,8 @@ def as_json(rows: list[Row], subjects: dict[str, str]) -> str:
         }
         for row in rows
     ]
-    return json.dumps({"curve": rows[-1].measurement.settings, "commits": commits}, indent=2)
+    curve = without_none(list(rows[-1].measurement.settings.items()))
+    return json.dumps({"curve": curve, "commits": commits}, indent=2)
 
 
 def _table(rows: list[Row]) -> str:

@@ -1,5 +1,6 @@
 """What any Hydra program answers to: `--info`, and a shell's completion."""
 
+import logging
 import sys
 from typing import Any
 
@@ -19,8 +20,13 @@ def print_info(kind: str, overrides: list[str], config_dir: str | None) -> None:
     axes = (parse_axis(text, composer.loader) for text in overrides)
     choices = composer.overrides({axis.key: axis.values[0] for axis in axes if axis.key in GROUPS})
     kinds = ("plugins", "searchpath", "defaults-tree", "defaults") if kind == "all" else (kind,)
-    with within_limits():
-        for each in kinds:
+    for each in kinds:
+        # Each page adds a handler of its own to the root logger, and lowers its level.
+        with (
+            within_limits(),
+            replaced(logging.root, "handlers", []),
+            replaced(logging.root, "level", logging.DEBUG),
+        ):
             Hydra("sweep", composer.loader).show_info(each, composer.root, choices)
 
 

@@ -27,7 +27,7 @@ from sweep.execution.revisions.git import Repository, Revision, RevisionError
 from sweep.execution.supervisor.supervisor import Order, ShowProgress, Supervisor
 from sweep.results.collection import Results
 from sweep.results.disk import files
-from sweep.results.disk.folder import SweepFolder
+from sweep.results.disk.folder import PointFolder, SweepFolder
 from sweep.results.redact import known_in
 from sweep.results.result import Place, Result
 from sweep.tracking.store import Store
@@ -172,6 +172,16 @@ class _Switch(Relay):
     def owner(self, home: Path) -> _Side:
         return next(s for s in self._sides if any(c.folder == home.parent for c in s.curves))
 
+    def renew(self) -> None:
+        """Workers inherit their server's layout of memory, which is worth several percent of time.
+
+        With one server for each commit throughout, every round would repeat that one difference.
+        """
+        for side in self._sides:
+            side.supervisor.restart()
+        for side in self._sides:
+            side.supervisor.wait_until_ready()
+
     def describe(self, points: list[Point]) -> list[HardwareFacts]:
         return self._sides[0].supervisor.describe(points)
 
@@ -192,6 +202,13 @@ class _Turns(JobRun):
         super().__init__(job, cast(Supervisor, switch), switch)
         self._revisions: dict[str | None, Revision] = {}
         self._switch = switch
+        self._round = 1
+
+    def _measure(self, home: PointFolder, place: Place, point: Point, number: int) -> Result:
+        if number > self._round:
+            self._round = number
+            self._switch.renew()
+        return super()._measure(home, place, point, number)
 
     def _slots(self, curve: Curve) -> Iterator[Slot]:
         for home, place, point in super()._slots(curve):

@@ -139,6 +139,14 @@ class Supervisor:
         self._stop()
         shutil.rmtree(self._temporary, ignore_errors=True)
 
+    def restart(self) -> None:
+        """Start a new server. It is busy with its imports until `wait_until_ready` returns."""
+        self._stop()
+        self._start()
+
+    def wait_until_ready(self) -> None:
+        self._ask(DescribeHardware(self._workplace(), []), watches_memory=False)
+
     def describe(self, points: list[Point]) -> list[HardwareFacts]:
         """What each point's hardware comes to here. Or SweepError."""
         new = {point.hardware: point for point in points if point.hardware not in self._described}
