@@ -88,7 +88,7 @@ class Parsed(Exception):
 
 def check(command, monkeypatch):
     """All that can be checked without measuring: the flags, and that the keys compose."""
-    if command[0] not in ("ui", "list", "sync", "doctor", "compare", "report", "match"):
+    if command[0] not in ("ui", "list", "sync", "doctor", "compare", "report", "match", "history"):
         assert run([*command, "--cfg", "job"]) == 0
         return
 
@@ -108,7 +108,7 @@ def check(command, monkeypatch):
     keys = [
         word
         for word in words
-        if ("=" in word and "over=" not in word) or command[0] in ("ui", "doctor")
+        if re.match(r"(?!over=|runs:)[^%]*=[^%]*$", word) or command[0] in ("ui", "doctor")
     ]
     assert run([*keys, "-m", "--cfg", "job"]) == 0
 

@@ -77,7 +77,7 @@ class PlainTable(Table):
         lines = [*reversed([*map(line, titles)]), "─" * _width(columns)]
         rows = enumerate(zip(*(column.cells for column in columns), strict=True))
         for heading, group in groupby(rows, key=lambda row: _heading(names, row[0])):
-            lines += textwrap.wrap(heading, width, break_on_hyphens=False)
+            lines += [each.plain for each in Text(heading).wrap(Console(), width) if heading]
             lines += [line(cells) for _, cells in group]
         return "\n".join(lines)
 

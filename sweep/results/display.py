@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import html
-import pkgutil
+import importlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -75,9 +75,10 @@ def list_as_html(results: Sequence[Result]) -> str:
 def _figures(result: Result) -> dict[str, str]:
     found = {}
     # By name: the table of quantities is built on `Result`, which shows itself through this module.
-    for quantity in pkgutil.resolve_name("sweep.results.quantities:quantities")():
+    table = importlib.import_module("sweep.results.quantities")
+    for quantity in (table.TIME, table.MEMORY, *table.further_quantities([result])):
         if (value := quantity.value(result)) is not None:
-            name = "peak" if quantity.name == "memory" else quantity.name
+            name = "peak" if quantity is table.MEMORY else quantity.name
             name = name if quantity.measured(result) else f"predicted {name}"
             found[name] = ("≥" if quantity.is_bound(result) else "") + _shown(value, quantity)
     return found

@@ -11,10 +11,14 @@ from made_up import result, stored
 from scipy import stats
 
 import sweep
+from sweep.analysis.compare import figures
 from sweep.analysis.compare.privacy import privacy_factors
 from sweep.cli.main import run
+from sweep.results import quantities
 from sweep.results.provenance import provenance
+from sweep.results.quantities import MEMORY, TIME, Quantity
 from sweep.results.result import Parameters
+from sweep.results.stats import Stats
 
 A, B = [1.0, 1.2, 0.9, 1.1, 1.05], [1.12, 1.3, 1.0, 1.25, 1.12]
 
@@ -208,3 +212,109 @@ def test_privacy_factors_outlast_a_resume():
 
     (factor,) = privacy_factors([point("none", 1, resume=False), point("hooks", 3, resume=True)])
     assert factor.time == 3
+
+
+def gate(a, b, bounds, capsys):
+    code = run(["compare", stored("a", a), stored("b", b), "--fail-above", bounds])
+    shown = capsys.readouterr().out
+    assert code == ("Gate failed" in shown)
+    return shown
+
+
+@pytest.mark.parametrize(
+    ("bounds", "failing"),
+    [
+        ("time=10%,memory=1%", ["time", "memory"]),
+        ("time=40%, memory=1%", ["memory"]),
+        ("time=10%,memory=5%", ["time"]),
+        ("40%,memory=4%", ["memory"]),
+        ("memory=5%", []),
+    ],
+)
+def test_each_quantity_has_its_own_bound(bounds, failing, capsys):
+    a, b = [result("m", 1, [1, 1.001], 2000)], [result("m", 1, [1.3, 1.301], 2100)]
+    shown = gate(a, b, bounds, capsys)
+    assert [name for name in ("time", "memory") if f"more {name}" in shown] == failing
+
+
+def predicted(**changes):
+    figures = {"predicted_peak_memory_bytes": 1000, "flops": 1000, "predicted_time_s": 1.0}
+    return [replace(result("m", 1), **GUESSED, **figures | {"predicted_fit": "yes"} | changes)]
+
+
+@pytest.mark.parametrize(
+    ("b", "bounds", "said"),
+    [
+        ({"flops": 1020}, "1%", "takes 2.0% more FLOPs (1.02 against 1.00 k)"),
+        ({"flops": 1020}, "time=1%", "takes 2.0% more FLOPs"),
+        ({"flops": 1020}, "memory=1%", "Held: memory to +1%.\n\nGate passed"),
+        (
+            {"predicted_time_s": 9.0},
+            "time=10%,memory=1%",
+            "Its bound goes to FLOPs.\n\nGate passed",
+        ),
+        ({"predicted_time_s": 9.0}, "5%", "predicted time ratio"),
+        ({"predicted_fit": "no"}, "5%", "no longer fits"),
+        (
+            {"flops_missing": ["aten.x"]},
+            "5%",
+            "cannot tell for m: a figure for FLOPs is only a lower",
+        ),
+    ],
+)
+def test_a_predicted_gate_holds_memory_and_flops_and_never_time(b, bounds, said, capsys):
+    assert said in gate(predicted(), predicted(**b), bounds, capsys)
+
+
+def test_flops_that_neither_side_knows_fail_only_a_gate_that_names_them(capsys):
+    both = predicted(flops_missing=["aten._cudnn_rnn"])
+    assert "FLOPs are not held for m" in (shown := gate(both, both, "5%", capsys))
+    assert "Gate passed" in shown and "Gate failed" in gate(both, both, "flops=5%", capsys)
+
+
+def test_a_new_quantity_is_held_and_never_set_against_another_kind(capsys, monkeypatch):
+    heap = Quantity("heap", "heap_bytes", "Heap", MEMORY.units, centre="max", is_gated=True)
+    for module in (figures, quantities):
+        monkeypatch.setattr(module, "quantities", lambda: (TIME, MEMORY, heap))
+
+    def side(size, **changes):
+        return curve("m", STEADY[:1], quantities={"heap_bytes": Stats.of([size] * 2)}, **changes)
+
+    a, b = side(100), side(150, peak_memory_bytes=None)
+    assert sweep.compare(a, b)[0].memory is None
+    shown = gate(a, b, "5%", capsys)
+    assert "B has no figure for memory" in shown and "50.0% more heap" in shown
+    assert "Gate passed" in gate(a, b, "heap=60%", capsys)
+    assert "cannot tell" in gate(curve("m", STEADY[:1]), b, "heap=60%", capsys)
+
+
+def run_as(command, label, peak, **model):
+    made = result(label, 1, peak=peak, command=f"python -m sweep {command}")
+    config = made.config | {"model": {"label": label, **model}}
+    return replace(made, config=config, curve=replace(made.curve, index=peak))
+
+
+@pytest.mark.parametrize(
+    ("baseline", "label"),
+    [
+        ("Net", "Net"),
+        ("model=Net", "Net"),
+        ("model=torch", "Net"),
+        ("model._target_=net.Net", "Net"),
+        ("model=torch model._target_=net.Net seq_len=1 -m", "Net"),
+        ("model.recipe=./asr/train.yaml", "asr"),
+        ("model=asr/train.yaml", "asr"),
+        ("model=brq", "the old one"),
+        ("the old one", "the old one"),
+        ("model=wide", "Wider"),
+    ],
+)
+def test_the_baseline_is_its_label_or_what_was_typed(baseline, label):
+    results = [
+        run_as("model=torch model._target_=net.Net", "Net", 1, loader="torch", _target_="net.Net"),
+        run_as("model=brain", "asr", 2, loader="brain", recipe="asr/train.yaml"),
+        run_as("model=brq,wide -m", "the old one", 3, loader="speechbrain", recipe="builtin:brq"),
+        run_as("model=brq,wide -m", "Wider", 4, loader="speechbrain", recipe="builtin:brq"),
+    ]
+    comparisons = sweep.compare(results, baseline=baseline)
+    assert [each.a for each in comparisons] == [label] * 3

@@ -3,6 +3,7 @@
 import math
 import statistics
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 from sweep.analysis.compare.figures import figures_of, has, heading, value, values
@@ -111,7 +112,7 @@ def compare_pairs(pairing: Pairing) -> Comparison:
         return _by_rounds(pairs, quantity, rounds, interleaved) if pairs else None
 
     def others(pairs: list[tuple[Result, Result]]) -> dict[str, Ratio] | None:
-        further = [q for q in figures_of(b for _, b in pairs) if q not in (TIME, MEMORY)]
+        further = [q for q in figures_of(chain(*pairs)) if q not in (TIME, MEMORY)]
         return {q.name: found for q in further if (found := ratio_of(pairs, q))} or None
 
     points = [

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from sweep.results.quantities import TIME, Quantity, quantities
+from sweep.results.quantities import MEMORY, TIME, Quantity, further_quantities, quantities
 from sweep.results.result import Result
 
 # Neither has samples, so each is read as a prediction is: one value, with no spread.
@@ -36,9 +36,10 @@ def has(result: Result, quantity: Quantity) -> bool:
 
 
 def figures_of(results: Iterable[Result]) -> list[Quantity]:
-    """Those that some of the results have."""
+    """Those that some of the results have, and that views show."""
     results = list(results)
-    return [each for each in figures().values() if any(has(result, each) for result in results)]
+    every = (TIME, MEMORY, *further_quantities(results), FLOPS, PREDICTED_TIME)
+    return [each for each in every if any(has(result, each) for result in results)]
 
 
 def value(result: Result, quantity: Quantity) -> float | None:

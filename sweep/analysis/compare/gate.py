@@ -86,8 +86,8 @@ def _unseen(comparison: Comparison, quantity: Quantity, is_named: bool) -> Itera
     for point in comparison.points:
         if point.status_a == point.status_b == "ok" and not point.ratio(quantity):
             in_a, in_b = name in point.figures_a, name in point.figures_b
-            is_doubtful = name in comparison.gaps and quantity is MEMORY
-            if is_named or is_doubtful or (in_a != in_b and (in_a or quantity is FLOPS)):
+            is_lost = in_a != in_b and (in_a or quantity is FLOPS)
+            if is_named or (name in comparison.gaps and (is_lost or quantity is MEMORY)):
                 why = comparison.gaps.get(name, f"{heading(quantity)} has no figure on either side")
                 yield f"cannot tell for {comparison.b}: {why}"
                 return

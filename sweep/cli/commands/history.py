@@ -6,7 +6,7 @@ from sweep.cli.arguments import Parser
 from sweep.cli.sources import HELP, read_source, split_sources
 from sweep.errors import SweepError
 
-_STEP = "time=10%,memory=1%,5%"
+_STEP = "time=10%,memory=1%,flops=1%,5%"
 _EPILOG = f"""\
 examples:
   sweep history                          the curve that was measured last

@@ -173,7 +173,7 @@ class _Switch(Relay):
         return next(s for s in self._sides if any(c.folder == home.parent for c in s.curves))
 
     def renew(self) -> None:
-        """Workers inherit their server's layout of memory, which is worth several percent of time.
+        """Workers inherit their server's layout of memory, which can bear on their time.
 
         With one server for each commit throughout, every round would repeat that one difference.
         """

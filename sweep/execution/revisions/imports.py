@@ -57,6 +57,7 @@ class Redirection:
         folders = [self.packages.get(name)]
         if twin:
             folders.append(str(twin.parents[1] if twin.stem == "__init__" else twin.parent))
+            folders += [] if path else [self.checkout, os.path.join(self.checkout, "src")]
         if found := PathFinder.find_spec(name, [folder for folder in folders if folder]):
             return found
         raise ModuleNotFoundError(f"No module named {name!r} in this commit", name=name)
@@ -66,7 +67,9 @@ def redirect() -> None:
     """If this process was started for a checkout. Call it before any other import of substance."""
     if given := os.environ.get(_VARIABLE):
         finder = Redirection(**json.loads(given))
-        sys.path[:] = [str(finder.twin(entry) or entry) for entry in sys.path]
+        # The working tree's stay, last, to tell the finder which names are the repository's.
+        twins = [str(finder.twin(entry) or entry) for entry in sys.path]
+        sys.path[:] = dict.fromkeys(twins + sys.path)
         sys.meta_path.insert(0, finder)
 
 
