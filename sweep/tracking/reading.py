@@ -77,9 +77,9 @@ def _curves(client: Any, name: str, selection: Selection, text: str) -> list[Any
 
 
 def _names(run: Any) -> list[str]:
-    """The name that the user gave it, its model's, and the one that MLflow shows."""
+    """The name that the user gave it, its model's, and MLflow's without and with its date."""
     given = (run.data.params.get(key) for key in ("tracking.run_name", "model.label"))
-    return [name for name in (*given, run.info.run_name) if name]
+    return [name for name in (*given, run.data.tags.get("sweep.name"), run.info.run_name) if name]
 
 
 def _some(values: list[Any]) -> str:

@@ -242,8 +242,8 @@ def _check(sides: list[_Side]) -> list[str]:
         warnings.append(f"Not tracked by git, and so taken from the working tree: {names}.")
     if not committed:
         warnings.append(
-            "No source file or recipe of this model is in these commits, so only a change to its "
-            "config can show."
+            "No source file or recipe of this model comes from these commits, so only a change "
+            "to your own config can show. Built-in models run as they are installed."
         )
     return warnings
 

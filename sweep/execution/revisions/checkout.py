@@ -6,6 +6,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from sweep.config.paths import CONF_DIR
 from sweep.execution.revisions.git import GitError, Repository, Revision, RevisionError
 from sweep.execution.revisions.imports import Redirection
 from sweep.execution.revisions.projects import own_packages
@@ -59,7 +60,7 @@ class Checkout:
     def sort_out(self, used: list[str]) -> tuple[list[str], list[str]]:
         """Of the files that a model was built from, the commit's own and the untracked."""
         names = []
-        for file in map(Path, used):
+        for file in (Path(name) for name in used if not Path(name).is_relative_to(CONF_DIR)):
             if file.is_relative_to(self.root):
                 names.append(file.relative_to(self.root).as_posix())
             elif file.is_relative_to(self.repository.root):
