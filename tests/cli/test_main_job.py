@@ -48,9 +48,12 @@ def test_the_terminal_has_progress_one_table_and_no_noise(job):
     assert [line[:5] for line in progress] == [f"[{n}/6]" for n in range(1, 7)]
     assert job.done.stdout.count("status") == 1
     assert f"{job.results[0].environment['precision']} (auto: " in job.done.stdout
-    rows = [line.split() for line in job.done.stdout.splitlines() if line.startswith("brq_tiny")]
+    table = job.done.stdout.split("\n\n")[1].splitlines()
+    assert max(map(len, table)) <= 80
+    assert [line.strip() for line in table if line.startswith("brq_tiny")] == CURVES
+    rows = [line.split() for line in table if " ok " in line]
     for row, result in zip(rows, job.results, strict=True):
-        assert row[2:4] == [str(result.config["seq_len"]), "ok"]
+        assert row[:2] == [str(result.config["seq_len"]), "ok"]
         assert float(row[-1]) == pytest.approx(result.peak_memory_bytes.max / 2**20, rel=0.006)
 
 
