@@ -17,7 +17,7 @@ from sweep.analysis.units import (
     time_unit,
 )
 from sweep.cli import remarks
-from sweep.cli.cards.table import prediction_table
+from sweep.cli.cards.table import prediction_table, time_table
 from sweep.cli.layout import PART_NAMES, place_cells, plain_table
 from sweep.config.grid import Grid
 from sweep.results.collection import Results
@@ -32,6 +32,8 @@ def parts(results: Results, grid: Grid) -> Iterator[str | Table]:
         yield conditions
     if grid.source == "predicted":
         yield prediction_table(results, grid.x)
+        if (times := time_table(results, grid.x)) is not None:
+            yield times
     else:
         yield _main_table(results, grid.x)
     for table in latency_tables(results, grid.x):
