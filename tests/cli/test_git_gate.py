@@ -68,7 +68,7 @@ def commits(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_measured_one_more_activation_fails_and_a_comment_passes(commits):
+def test_measured_one_more_activation_fails_and_a_comment_passes(commits, capsys):
     line = [*MODEL, *QUICK, "model.checkpoint=../weights.pt", "tracking=none"]
     done = cli(
         "compare", "--git", "main", "HEAD", *line, "rounds=2", "--fail-above=memory=1%", "--json"
@@ -100,7 +100,8 @@ def test_measured_one_more_activation_fails_and_a_comment_passes(commits):
         f"A: main ({commits['main'][:7]}), Start\nB: {commits['comment'][:7]}, A comment\n\n"
     )
 
-    history = cli("history", "outputs").stdout
+    assert run(["history", "outputs"]) == 0
+    history = capsys.readouterr().out
     assert (
         f"Stepped at {commits['more'][:7]} (Keep <one> more), from {commits['comment'][:7]}"
         in history
