@@ -4,19 +4,26 @@ Each step can be done twice, and a child is closed only once all of it is there.
 cut short, by a kill or a lost server, is completed by logging it again.
 """
 
-from collections.abc import Iterable, Iterator
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sweep.results.disk.folder import SweepFolder
+from sweep.results.disk.folder import SweepFolder, digest
+from sweep.results.redact import redact
 from sweep.results.result import Result, flatten
-from sweep.tracking import entities
+from sweep.tracking import entities, first_screen, naming
+from sweep.tracking.store import Store, is_reserved
 
 ROLE_TAG = "sweep.role"
 PARENT_TAG = "mlflow.parentRunId"
 _CLOSED = ("FINISHED", "FAILED")
 _ATTACHED = ("result.json", "layers.csv", "layers.json", "explain.html", "trace.json")
+_DRAWN_TAG = "sweep.drawn"
+
+Draw = Callable[[list[Result], Path], None]
+"""Writes the plot and the table of a curve to a folder."""
 
 
 @dataclass
@@ -30,6 +37,7 @@ class _Child:
 class _Parent:
     run_id: str
     name: str
+    """Less any date and commit."""
     status: str
     scale: int
     params: set[str] = field(default_factory=set)
@@ -37,6 +45,8 @@ class _Parent:
     """By name. None until they have been looked up."""
     superseded: bool = False
     tags: dict[str, str] = field(default_factory=dict)
+    lacks_charts: bool = False
+    """Whether points may have been logged to it without the metrics of the first screen."""
 
 
 class Mirror:
@@ -47,11 +57,13 @@ class Mirror:
         folder: SweepFolder,
         attaches: bool,
         checks_files: bool,
+        store: Store,
     ) -> None:
         """Unless it `attaches` files, each result.json goes into its run's tags."""
         self._attaches = attaches
         self._checks_files = checks_files
         self._client = client
+        self._store = store
         self._experiment_id = experiment_id
         self._folder = folder
         self._parents: dict[str, _Parent] = {}
@@ -61,11 +73,13 @@ class Mirror:
             tags = run.data.tags
             self._parents[tags.get("sweep.curve_id", run.info.run_name)] = _Parent(
                 run.info.run_id,
-                run.info.run_name,
+                tags.get(naming.NAME_TAG, run.info.run_name),
                 run.info.status,
                 int(tags["sweep.step_scale"]),
                 set(run.data.params),
                 superseded="sweep.superseded" in tags,
+                tags=dict(tags),
+                lacks_charts=_DRAWN_TAG not in tags,
             )
 
     def log(self, result: Result, home: Path, x_values: list[float]) -> bool:
@@ -97,13 +111,11 @@ class Mirror:
         own = entities.params(result.config | {"environment": result.environment})
         self._send(child.run_id, entities.point_metrics(result, step), own, when)
         self._attach(child.run_id, home, _ATTACHED)
-        for key, value in entities.qualifiers(result).items():
-            if value and parent.tags.get(key) != value:
-                self._client.set_tag(parent.run_id, key, value)
-                parent.tags[key] = value
+        self._tag(parent, entities.qualifiers(result))
         shared = entities.params({k: v for k, v in flatten(result.config).items() if k != place.x})
         missing = {key: value for key, value in shared.items() if key not in parent.params}
-        self._send(parent.run_id, entities.curve_metrics(result, step), missing, when)
+        metrics = entities.curve_metrics(result, step) + self._charted(parent, result)
+        self._send(parent.run_id, metrics, missing, when)
         parent.params |= missing.keys()
         self._close(child, "FAILED" if result.failed else "FINISHED")
 
@@ -134,6 +146,44 @@ class Mirror:
             elif parent.status == "RUNNING":
                 self._close(parent, "KILLED")
 
+    def complete(self, curve: list[Result], x_values: list[float], draw: Draw | None) -> None:
+        """Give a curve's run its plot and table, and what an earlier release left out."""
+        parent = self._parents.get(self._key(curve[-1], x_values))
+        if parent is None:
+            return
+        version = digest(parent.name, [entities.finished(result) for result in curve])
+        if parent.tags.get(_DRAWN_TAG) == version and not self._has_lost_its_files(parent):
+            return
+        if parent.lacks_charts:
+            for result in curve:
+                metrics = self._charted(parent, result)
+                self._send(parent.run_id, metrics, {}, entities.finished_ms(result))
+        if draw and self._attaches:
+            with tempfile.TemporaryDirectory() as folder:
+                draw(curve, Path(folder))
+                self._client.log_artifacts(parent.run_id, folder)
+        self._tag(parent, {_DRAWN_TAG: version})
+
+    def _has_lost_its_files(self, parent: _Parent) -> bool:
+        looks = self._checks_files and self._attaches
+        return looks and not self._client.list_artifacts(parent.run_id)
+
+    def _charted(self, parent: _Parent, result: Result) -> list[entities.Metric]:
+        assert result.curve
+        if result.status != "ok":
+            return []
+        axis = parent.tags.get(first_screen.AXIS_TAG) or first_screen.axis_name(result)
+        self._tag(parent, {first_screen.AXIS_TAG: axis})
+        return first_screen.charted_metrics(
+            result, round(result.curve.x_value * parent.scale), axis
+        )
+
+    def _tag(self, parent: _Parent, tags: dict[str, str]) -> None:
+        for key, value in tags.items():
+            if value and parent.tags.get(key) != value:
+                self._client.set_tag(parent.run_id, key, value)
+                parent.tags[key] = value
+
     def _attach(self, run_id: str, home: Path, names: Iterable[str]) -> None:
         if not self._attaches:
             for key, part in entities.result_tags((home / "result.json").read_bytes()).items():
@@ -153,7 +203,7 @@ class Mirror:
 
     def _key(self, result: Result, x_values: list[float]) -> str:
         assert result.curve
-        return result.curve.id or _title(result, entities.step_scale(x_values))
+        return result.curve.id or naming.title(result, entities.step_scale(x_values))
 
     def _parent(self, result: Result, x_values: list[float]) -> _Parent:
         assert result.curve
@@ -164,24 +214,54 @@ class Mirror:
                 self._client.delete_run(child.run_id)
             self._client.delete_run(self._parents.pop(key).run_id)
         if key not in self._parents:
-            title = _title(result, scale)
-            tags = {
+            stored = result.config.get("tracking")
+            tags = _user_tags(stored if isinstance(stored, dict) else {}) | self._given_now()
+            title = self._title(result, scale, tags)
+            tags |= naming.origin_tags(result) | {
                 ROLE_TAG: "curve",
+                naming.NAME_TAG: title,
                 "sweep.id": self._folder.id,
                 "sweep.curve_id": key,
                 "sweep.x": result.curve.x,
                 "sweep.source": result.source,
-                "sweep.step_scale": scale,
+                "sweep.step_scale": str(scale),
                 "sweep.folder": self._folder.path.name,
-                "mlflow.note.content": f"In these charts, the step is `{_step(result, scale)}`.",
             }
-            run_id = self._create(title, tags)
-            self._parents[key] = _Parent(run_id, title, "RUNNING", scale, children={})
+            note = f"In these charts, the step is `{naming.step_meaning(result, scale)}`."
+            run_id = self._create(title, {"mlflow.note.content": note} | tags)
+            self._parents[key] = _Parent(run_id, title, "RUNNING", scale, children={}, tags=tags)
+            self._tell_apart(title)
         parent = self._parents[key]
-        if parent.name != (title := _title(result, parent.scale)):
+        if naming.STARTED_TAG not in parent.tags:
+            self._tag(parent, naming.origin_tags(result))
+        self._tag(parent, self._given_now())
+        if parent.name != (title := self._title(result, parent.scale, parent.tags)):
             self._client.update_run(parent.run_id, name=title)
+            self._tag(parent, {naming.NAME_TAG: title})
             parent.name = title
+            self._tell_apart(title)
         return parent
+
+    def _given_now(self) -> dict[str, str]:
+        return _user_tags({"run_name": self._store.run_name, "tags": self._store.tags})
+
+    def _title(self, result: Result, scale: int, tags: dict[str, str]) -> str:
+        alone = len(self._folder.curves) == 1
+        return naming.title(result, scale, tags.get(naming.GIVEN_TAG), alone)
+
+    def _tell_apart(self, name: str) -> None:
+        """If several curves' runs have this name, each gains its date and commit."""
+        wanted = f"tags.`{ROLE_TAG}` = 'curve' and {naming.starts_like(name)}"
+        alike = [
+            run
+            for run in runs_matching(self._client, self._experiment_id, wanted)
+            if name in (run.info.run_name, run.data.tags.get(naming.NAME_TAG))
+        ]
+        for run in alike if len(alike) > 1 else []:
+            if run.info.run_name == name:  # Else it has them, or the user has renamed it.
+                stamped = naming.stamped(name, run.data.tags, run.info.start_time)
+                self._client.set_tag(run.info.run_id, naming.NAME_TAG, name)
+                self._client.update_run(run.info.run_id, name=stamped)
 
     def _children(self, parent: _Parent) -> dict[str, _Child]:
         if parent.children is None:
@@ -209,7 +289,11 @@ class Mirror:
 
 def runs_tagged(client: Any, experiment_id: str, tag: str, value: str) -> Iterator[Any]:
     # No value of ours has a quote. A folder that was renamed to have one matches nothing.
-    wanted, token = f"tags.`{tag}` = '{value.replace(chr(39), '')}'", None
+    return runs_matching(client, experiment_id, f"tags.`{tag}` = '{value.replace(chr(39), '')}'")
+
+
+def runs_matching(client: Any, experiment_id: str, wanted: str) -> Iterator[Any]:
+    token = None
     while True:
         page = client.search_runs([experiment_id], wanted, page_token=token)
         yield from page
@@ -217,12 +301,10 @@ def runs_tagged(client: Any, experiment_id: str, tag: str, value: str) -> Iterat
             return
 
 
-def _step(result: Result, scale: int) -> str:
-    assert result.curve
-    return result.curve.x if scale == 1 else f"{result.curve.x} * {scale}"
-
-
-def _title(result: Result, scale: int) -> str:
-    assert result.curve
-    scaled = f" (step = {_step(result, scale)})" if scale > 1 else ""
-    return entities.run_name(f"{result.curve.name}{scaled}")
+def _user_tags(tracking: dict[str, Any]) -> dict[str, str]:
+    """From `tracking.tags` and `tracking.run_name`."""
+    given = tracking.get("tags")
+    tags = entities.params(redact(given)) if isinstance(given, dict) else {}
+    tags = {key: value for key, value in tags.items() if not is_reserved(key)}
+    name = redact(tracking.get("run_name"))
+    return tags | {naming.GIVEN_TAG: entities.run_name(name)} if name else tags

@@ -8,7 +8,7 @@ import socket
 import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -41,17 +41,24 @@ class Store:
     experiment: str
     output_dir: Path
     artifacts: str | None = None
+    run_name: str | None = None
+    tags: dict[str, str] = field(default_factory=dict, hash=False)
+    """These two are for the curves that are logged now."""
 
     @classmethod
     def of(cls, config: Tracking, output_dir: Path) -> "Store | None":
         if not config.enabled:
             return None
+        if taken := next(filter(is_reserved, config.tags), None):
+            raise SweepError(f"sweep sets the tag {taken} itself. Use another in tracking.tags.")
         uri = config.uri or os.environ.get("MLFLOW_TRACKING_URI")
         return cls(
             uri=uri or _sqlite_uri(output_dir / "mlflow.db"),
             experiment=config.experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME") or "sweep",
             output_dir=output_dir,
             artifacts=config.artifacts,
+            run_name=config.run_name,
+            tags=config.tags,
         )
 
     def __str__(self) -> str:
@@ -119,6 +126,10 @@ class Store:
             return
         port = address.port or _PORTS[scheme]
         socket.create_connection((address.hostname, port), _CONNECT_TIMEOUT_S).close()
+
+
+def is_reserved(tag: str) -> bool:
+    return tag.startswith("sweep.") or tag in ("mlflow.parentRunId", "mlflow.runName")
 
 
 @contextmanager

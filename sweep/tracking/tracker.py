@@ -10,7 +10,7 @@ from sweep.errors import one_line
 from sweep.results.disk.folder import SweepFolder
 from sweep.results.redact import redact
 from sweep.results.result import Result
-from sweep.tracking.mirror import Mirror
+from sweep.tracking.mirror import Draw, Mirror
 from sweep.tracking.store import Store, quiet_mlflow
 
 GOES_ON = (
@@ -28,9 +28,11 @@ class Tracker:
         notice: Callable[[str], None],
         advice: str = GOES_ON,
         checks_files: bool = False,
+        draw: Draw | None = None,
     ) -> None:
         """With `checks_files`, a run that is closed is also searched for its files."""
         self._checks_files = checks_files
+        self._draw = draw
         self._store = store
         self._notice = notice
         self._advice = advice
@@ -74,9 +76,23 @@ class Tracker:
             with self._attempt(), self._turn():
                 curves = {home.parent.name: result for home, result in results.items()}
                 self._mirror(folder).close((r, x_values[name]) for name, r in curves.items())
+        if patience_s is None:
+            self._complete(folder, results, x_values)
         if late and self._is_working:
             self._is_working = False
             self._notice("MLflow does not have every point yet. `sweep sync` uploads the rest.")
+
+    def _complete(
+        self, folder: SweepFolder, results: dict[Path, Result], x_values: dict[str, list[float]]
+    ) -> None:
+        curves: dict[str, list[Result]] = {}
+        for home, result in results.items():
+            if not result.awaits_rounds:
+                curves.setdefault(home.parent.name, []).append(result)
+        for name, curve in curves.items():
+            if self._is_working:
+                with self._attempt(), self._turn():
+                    self._mirror(folder).complete(curve, x_values[name], self._draw)
 
     def _log(self, folder: SweepFolder, result: Result, home: Path, x_values: list[float]) -> None:
         if self._is_working and not result.awaits_rounds:
@@ -85,9 +101,15 @@ class Tracker:
 
     def _mirror(self, folder: SweepFolder) -> Mirror:
         if folder.path not in self._mirrors:
+            assert self._store
             self._mirrors = {
                 folder.path: Mirror(
-                    self._client, self._experiment_id, folder, self._attaches, self._checks_files
+                    self._client,
+                    self._experiment_id,
+                    folder,
+                    self._attaches,
+                    self._checks_files,
+                    self._store,
                 )
             }
         return self._mirrors[folder.path]

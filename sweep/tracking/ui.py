@@ -8,42 +8,69 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from http.client import HTTPConnection
+from typing import Any
 from urllib.parse import quote, urlencode
 
 import psutil
 
 from sweep.errors import SweepError, one_line
 from sweep.results.redact import redact
+from sweep.tracking import first_screen
 from sweep.tracking.mirror import ROLE_TAG
 from sweep.tracking.store import DEFAULT_ENVIRONMENT, Store, quiet_mlflow
 
 HOST = "127.0.0.1"
 _USUAL_PORT = 5000
 _START_TIMEOUT_S = 120
+_CURVES = {"searchFilter": f"tags.`{ROLE_TAG}` = 'curve'"}
 
 
-def curves_page(store: Store) -> str:
-    """The address, below the server's, of the chart view with only the curves' runs in it."""
+def curves_page(store: Store, notice: Callable[[str], None] = lambda message: None) -> str:
+    """The address, below the server's, of the charts of the curves' runs."""
     fix = "Run a sweep first, or give the output_dir or tracking.uri that it had."
     store.must_exist(fix)
     try:
         with quiet_mlflow():
-            experiment = store.connect().get_experiment_by_name(store.experiment)
+            client = store.connect()
+            experiment = client.get_experiment_by_name(store.experiment)
     except Exception as error:
         raise SweepError(
             f"Cannot open MLflow at {store} ({redact(one_line(error))}). Check tracking.uri."
         ) from None
     if experiment is None:
         raise SweepError(f"{store} has no experiment named {store.experiment}. {fix}")
-    view = {
-        "searchFilter": f"tags.`{ROLE_TAG}` = 'curve'",
-        "compareRunsMode": "CHART",
-        "workflowType": "machine_learning",
-    }
+    view = _CURVES
+    try:
+        with quiet_mlflow(), store.turn():
+            if _save_view(client, experiment, notice):
+                # The UI ignores a saved view if the address has a filter too.
+                view = {"viewStateShareKey": first_screen.VIEW_KEY}
+    except Exception as error:
+        notice(
+            f"Cannot save the layout of the charts in {store} ({redact(one_line(error))}), so "
+            "MLflow shows every metric. Type _ms or _MiB in its search box."
+        )
+    view = view | {"compareRunsMode": "CHART", "workflowType": "machine_learning"}
     return f"/#/experiments/{experiment.experiment_id}/runs?{urlencode(view, quote_via=quote)}"
+
+
+def _save_view(client: Any, experiment: Any, notice: Callable[[str], None]) -> bool:
+    """Whether there is a chart to show."""
+    newest = client.search_runs(
+        [experiment.experiment_id], _CURVES["searchFilter"], max_results=100
+    )
+    if any(run.data.metrics and first_screen.AXIS_TAG not in run.data.tags for run in newest):
+        notice(
+            "Curves that an earlier release logged are not in the charts of time and memory. "
+            "`sweep sync` adds them."
+        )
+    state = first_screen.view_state(newest, _CURVES)
+    if state and experiment.tags.get(first_screen.VIEW_TAG) != state:
+        client.set_experiment_tag(experiment.experiment_id, first_screen.VIEW_TAG, state)
+    return state is not None
 
 
 @contextmanager

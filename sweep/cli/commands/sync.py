@@ -21,6 +21,7 @@ def main(arguments: list[str]) -> int:
     paths = [Path(a) for a in options.overrides if "=" not in a or Path(a).is_dir()]
     store = store_of([a for a in options.overrides if Path(a) not in paths], options.config_dir)
 
+    from sweep.execution.coordinator.views import write_curve_views
     from sweep.results.disk.folder import FolderBusyError, SweepFolder
     from sweep.results.disk.reading import load
     from sweep.tracking.tracker import Tracker
@@ -34,7 +35,7 @@ def main(arguments: list[str]) -> int:
         raise SweepError(message)
 
     advice = "Check the server and tracking.uri, then run this again."
-    tracker = Tracker(store, fail, advice, checks_files=True)
+    tracker = Tracker(store, fail, advice, checks_files=True, draw=write_curve_views)
     total = 0
     for folder in folders:
         try:

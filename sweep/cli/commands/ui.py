@@ -1,6 +1,7 @@
 """`sweep ui`: the MLflow UI on the store that sweeps write to."""
 
 import contextlib
+import sys
 
 from sweep.cli.arguments import Parser, store_of
 from sweep.errors import SweepError
@@ -15,7 +16,7 @@ def main(arguments: list[str]) -> int:
     from sweep.tracking.ui import curves_page, serving
 
     store = store_of(options.overrides, options.config_dir)
-    page = curves_page(store)
+    page = curves_page(store, lambda message: print(f"Warning: {message}", file=sys.stderr))
     if store.is_server:
         print(f"The curves are at {str(store).rstrip('/')}{page}")
         return 0

@@ -14,7 +14,7 @@ from sweep.config.overrides import masked
 from sweep.config.schema.point import Point
 from sweep.errors import SweepError, one_line
 from sweep.execution.coordinator.optuna_search import run_search
-from sweep.execution.coordinator.views import write_views
+from sweep.execution.coordinator.views import write_curve_views, write_views
 from sweep.execution.jobs import torchrun
 from sweep.execution.jobs.job import Curve, Job, JobRun, Measure
 from sweep.execution.jobs.submit import launch
@@ -69,7 +69,8 @@ def open_session(grid: Grid, listener: Listener) -> Iterator["Session"]:
         )
         together = stack.enter_context(torchrun.leading(supervisor))
         # Our own slow start-up goes here, beside the server's, and is over before any timing.
-        tracker = Tracker(Store.of(grid.shared.tracking, output_dir), listener.notice)
+        store = Store.of(grid.shared.tracking, output_dir)
+        tracker = Tracker(store, listener.notice, draw=write_curve_views)
         import_matplotlib()
         session = Session(grid, listener, supervisor, tracker, together)
         session.check(grid.entries)

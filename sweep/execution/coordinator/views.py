@@ -1,12 +1,14 @@
 """The tables and the plot in a sweep's folder, all rebuilt from its results."""
 
 import shutil
+from pathlib import Path
 
 from sweep.analysis.latency import plot_streams
 from sweep.analysis.plots import plot_curves
 from sweep.execution.listener import Listener
 from sweep.results.collection import Results
 from sweep.results.disk import files
+from sweep.results.result import Result
 
 
 def write_views(results: Results, listener: Listener) -> None:
@@ -25,3 +27,9 @@ def write_views(results: Results, listener: Listener) -> None:
             f"Cannot write the tables and the plot to {results.path}: {error.strerror}. "
             "Each finished point has its result.json, which sweep.load reads."
         )
+
+
+def write_curve_views(curve: list[Result], folder: Path) -> None:
+    """Those of one curve, for its MLflow run."""
+    files.write_results_csv(Results(curve), folder)
+    plot_curves(Results(curve), folder / "curves.png")
