@@ -10,7 +10,7 @@ from sweep.analysis.units import fitting_unit
 from sweep.errors import printable
 from sweep.results.collection import Results
 from sweep.results.disk.files import write_atomically
-from sweep.results.quantities import MEMORY, TIME, Quantity, further_quantities
+from sweep.results.quantities import MEMORY, TIME, Quantity, quantities
 from sweep.results.result import Result, flatten
 
 _MARKERS = "os^Dv<>P"
@@ -39,12 +39,14 @@ def plot_curves(results: Results, path: Path) -> None:
     ]
     columns = min(3, max(1, 150 // max(map(len, labels))))
     rows = -(-len(drawn) // columns)
-    predicted = measured[0].source == "predicted"
-    shown = [MEMORY] if predicted else [TIME, MEMORY, *further_quantities(measured)]
-    lines, across = (2, 2) if len(shown) == 4 else (1, len(shown))
+    predicted = all(result.source == "predicted" for result in measured)
+    always = [MEMORY] if predicted else [TIME, MEMORY]
+    shown = [q for q in quantities() if q in always or any(map(q.stats, measured))]
+    lines = -(-len(shown) // 3)
+    across = -(-len(shown) // lines)
     size = (5 * max(2, across), 1 + 3 * lines + 0.22 * rows)
     figure = import_matplotlib()(figsize=size, dpi=130, layout="constrained")
-    panels = figure.subplots(lines, across, squeeze=False).flatten()
+    panels = [figure.add_subplot(lines, across, n + 1) for n in range(len(shown))]
     for axes, quantity in zip(panels, shown, strict=True):
         title = f"Predicted {quantity.title.lower()}" if predicted else quantity.title
         _panel(axes, drawn, quantity, literal(title))
@@ -111,6 +113,8 @@ def _conditions(measured: list[Result]) -> str:
         " / ".join(dict.fromkeys(str(each[key]) for each in settings if key in each))
         for key in ("device_name", "precision", "task.name", "batch_size")
     )
+    if len(sizes := {each["batch_size"] for each in settings if "batch_size" in each}) > 4:
+        batch = f"{min(sizes)} to {max(sizes)}"
     return f"{chip}, {precision}, task {task}, batch {batch}"
 
 

@@ -35,6 +35,8 @@ class Entry:
     """Its value of each key that has several."""
     settings: dict[str, Any]
     """Its value of every key."""
+    released_label: str | None = None
+    """If the label is a recipe's folder: the name of its file, by which stored curves are known."""
 
     def value(self, key: str) -> Any:
         return self.settings.get(key)
@@ -42,6 +44,8 @@ class Entry:
     def curve_key(self, x: str, source: Source) -> str:
         """Equal for points of one curve, in any sweep, however each is run."""
         settings = flatten(identity(self.point))
+        if self.released_label:
+            settings["model.label"] = self.released_label
         rest = {k: v for k, v in settings.items() if k != x and not _is_control(k)}
         return digest(x, source, as_first_masked(rest))
 
@@ -140,11 +144,12 @@ def build_grid(
         flags += ["--config-dir", str(config_dir)]
 
     def entry(typed: dict[str, Any]) -> Entry:
-        point, meant = _point(typed, deleted, composer, models)
+        point, meant, released_label = _point(typed, deleted, composer, models)
         flat = flatten(point.plain())
         prefix = f"model.for.{typed.get('model')}."
         keys = (key.replace(prefix, "model.") for key in swept_keys)
-        return Entry(point, {k: flat.get(k, meant[k]) for k in keys if k in meant}, flat)
+        swept = {k: flat.get(k, meant[k]) for k in keys if k in meant}
+        return Entry(point, swept, flat, released_label)
 
     def trial(chosen: list[str]) -> Entry:
         picked = (parse_axis(text, composer.loader) for text in chosen)
@@ -212,8 +217,8 @@ def _axes(
 
 def _point(
     typed: dict[str, Any], deleted: set[str], composer: Composer, models: list[Any]
-) -> tuple[Point, dict[str, Any]]:
-    """And those of the typed values that were meant for it."""
+) -> tuple[Point, dict[str, Any], str | None]:
+    """And those of the typed values that were meant for it, and its `released_label`."""
     for group in (g for g in GROUPS if g in deleted or typed.get(g, "") is None):
         if group not in ("tracking", "experiment"):
             raise SweepError(
@@ -244,13 +249,15 @@ def _point(
     model, choice = values["model"], composition.model_choice
     if model.get("loader") == "hf" and task_class(values.get("task") or {}) is Generate:
         model["decoder"] = True
+    released_label = None
     if not model.get("label"):
         kind = LOADERS.get(choice, Model)
         source = model.get(kind.named_by)
-        model["label"] = kind.short_name(str(source)) if source else Path(choice).name
-        if model.get("mixer"):
-            model["label"] += f"_{TorchModel.short_name(str(model['mixer']))}"
-    return validated(Point, values), typed
+        mixer = f"_{TorchModel.short_name(str(model['mixer']))}" if model.get("mixer") else ""
+        model["label"] = (kind.short_name(str(source)) if source else Path(choice).name) + mixer
+        if source and (folder := kind.folder_name(str(source))):
+            released_label, model["label"] = model["label"], folder + mixer
+    return validated(Point, values), typed, released_label
 
 
 def _assign(values: dict[str, Any], key: str, value: Any, delete: bool) -> None:

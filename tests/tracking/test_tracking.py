@@ -1,9 +1,12 @@
+import csv
 import os
 import socket
 import sqlite3
 import subprocess
 import sys
 import threading
+from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -11,6 +14,7 @@ from helpers import QUICK, cli, free_port
 from mlflow import MlflowClient
 
 import sweep
+from sweep.cli.main import run
 from sweep.config.schema.point import Tracking
 from sweep.results.disk.files import write_result
 from sweep.results.disk.folder import PointFolder, SweepFolder
@@ -18,6 +22,7 @@ from sweep.results.result import Place, Result
 from sweep.results.stats import Stats
 from sweep.tracking import ui
 from sweep.tracking.entities import step_scale
+from sweep.tracking.mirror import Mirror
 from sweep.tracking.store import Store, quiet_mlflow
 from sweep.tracking.tracker import Tracker
 from sweep.tracking.ui import serving
@@ -176,3 +181,86 @@ def test_a_server_that_takes_the_port_first_is_not_taken_for_ours(store, monkeyp
         with serving(store, port=None) as (ours, process):
             assert ours != theirs
             assert process.poll() is None
+
+
+def history(client, run, name):
+    return sorted((m.step, m.value) for m in client.get_metric_history(run.info.run_id, name))
+
+
+def test_the_charts_metrics_keep_predictions_and_lower_bounds_apart(store):
+    peak, unit = Stats.of([2**20, 3 * 2**20]), {"unit": "seconds"}
+    guess = {"time_s": None, "predicted_time_s": 0.25, "predicted_peak_memory_bytes": 2**22}
+    points = [
+        at(0.5, time_s=Stats.of([0.001, 0.002, 0.009]), peak_memory_bytes=peak, workload=unit),
+        at(1, peak_memory_bytes=peak, peak_is_lower_bound=True),
+        at(2, source="predicted", **guess),
+        at(3, status="oom", time_s=None),
+    ]
+    assert log(store, *points) == []
+    client, found = runs(store)
+    expected = {
+        "time_ms": [(5, 2), (10, 1500)],
+        "predicted_time_ms": [(20, 250)],
+        "peak_memory_MiB": [(5, 3)],
+        "peak_memory_MiB_at_least": [(10, 3)],
+        "predicted_peak_memory_MiB": [(20, 4)],
+        "seq_len in seconds": [(5, 0.5), (10, 1), (20, 2)],
+    }
+    parent = found["c (step = seq_len * 10)"]
+    assert {name: history(client, parent, name) for name in expected} == expected
+
+
+def test_runs_of_one_name_gain_their_date_and_commit_and_a_users_renaming_stays(store):
+    name = "it's 100%_"
+
+    def on(day, **git):
+        started = datetime(2026, 1, day, 9, 30).astimezone().isoformat()
+        return replace(at(1, environment={"started": started, **git}), curve=Place(name, "x", 1, 0))
+
+    def names():
+        return {each for each in runs(store)[1] if each != "x=1"}
+
+    log(store, on(1))
+    assert names() == {name}
+    client, found = runs(store)
+    client.update_run(found[name].info.run_id, name=f"{name} of mine")
+    assert log(store, on(2, git_commit="a" * 40)) == []
+    log(store, on(3, git_commit="b" * 40, git_dirty=True))
+    assert names() == {
+        f"{name} of mine",
+        f"{name} 2026-01-02 09:30:00 aaaaaaa",
+        f"{name} 2026-01-03 09:30:00 bbbbbbb+",
+    }
+
+
+def test_the_users_name_and_tags_come_from_the_result_or_from_the_command(store):
+    stored = {"tracking": {"run_name": "nightly", "tags": {"gpu": "a100", "pr": "1"}}}
+    assert log(replace(store, tags={"pr": "2"}), at(1, config=stored)) == []
+    tags = runs(store)[1]["nightly"].data.tags
+    assert (tags["gpu"], tags["pr"], tags["sweep.role"]) == ("a100", "2", "curve")
+    with pytest.raises(sweep.SweepError, match=r"sets the tag sweep\.role itself"):
+        Store.of(Tracking(tags={"sweep.role": "x"}), Path.cwd())
+
+
+def test_a_run_of_an_earlier_release_gains_its_charts_plot_and_table_by_sync(store, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr(Mirror, "_charted", lambda *arguments: [])
+        earlier.setattr(Mirror, "complete", lambda *arguments: None)
+        log(store, at(1), at(2))
+    notices = []
+    assert "searchFilter" in ui.curves_page(store, notices.append) and "sweep sync" in notices[0]
+
+    line = [
+        "sync",
+        ".",
+        f"output_dir={store.output_dir}",
+        f"tracking.experiment={store.experiment}",
+    ]
+    assert run(line) == 0 and run(line) == 0
+    assert "viewStateShareKey" in ui.curves_page(store, notices.append) and len(notices) == 1
+    client, found = runs(store)
+    assert history(client, found["c"], "time_ms") == [(1, 1500), (2, 1500)]
+    files = Path(client.download_artifacts(found["c"].info.run_id, "", "."))
+    assert (files / "curves.png").read_bytes().startswith(b"\x89PNG")
+    rows = csv.DictReader((files / "results.csv").read_text().splitlines())
+    assert [row["time_s.mean"] for row in rows] == ["1.5", "1.5"]

@@ -3,17 +3,17 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from sweep.analysis.explain.chart import memory_chart
+from sweep.analysis.explain.tree import tree
 from sweep.analysis.explain.words import layer_table, remarks
 from sweep.analysis.tables import render
-from sweep.analysis.units import memory_unit, show, show_count, show_memory, show_time, time_unit
+from sweep.analysis.units import show_count, show_memory, show_time
 from sweep.results.disk.files import write_atomically, write_csv
 from sweep.results.explanation import AMOUNTS, Explanation, Layer
 
-_WIDTH, _HEIGHT = 900, 220
 _FLAMES: dict[str, Any] = {
     "peak_bytes": ("Bytes at the peak", show_memory),
     "time_s": ("Time", show_time),
@@ -44,12 +44,14 @@ def write_explanation(explanation: Explanation, folder: Path, title: str) -> Non
     )
     write_atomically(folder / "trace.json", json.dumps({"traceEvents": [*_events(explanation)]}))
     rows = explanation.rows()
+    header, branches = tree(explanation)
     page = render(
         "explain.html",
         title=title or rows[0].kind,
-        table=layer_table(explanation),
+        header=header,
+        branches=branches,
         remarks=remarks(explanation),
-        chart=_memory_chart(explanation),
+        chart=memory_chart(explanation),
         flames={
             name: _boxes(rows, amount, shown)
             for amount, (name, shown) in _FLAMES.items()
@@ -80,38 +82,6 @@ def _boxes(rows: list[Layer], amount: str, shown: Any) -> list[_Box]:
                 _Box((row.kind, *row.path)[-1], detail, len(row.path), start, value / total)
             )
     return boxes
-
-
-def _memory_chart(explanation: Explanation) -> dict[str, Any] | None:
-    if not explanation.memory:
-        return None
-    end = explanation.memory[-1][0] or 1e-9
-    peak_at, peak = max(explanation.memory, key=lambda pair: pair[1])
-    top = max(peak, 1) * 1.12
-
-    def place(seconds: float, held: float) -> tuple[float, float]:
-        return round(seconds / end * _WIDTH, 1), round(_HEIGHT * (1 - held / top), 1)
-
-    path = [f"M0 {_HEIGHT}"]
-    # A step can have a million events. The highest and the last in each pixel lose no peak.
-    for x, events in groupby(explanation.memory, key=lambda pair: int(place(*pair)[0])):
-        ys = [place(*event)[1] for event in events]
-        path.append(f"H{x}V{min(ys)}V{ys[-1]}")
-    running = [index for since, index in explanation.turns if since <= peak_at][-1:]
-    layer = explanation.layers[running[0]] if running and running[0] is not None else None
-    seconds, size = time_unit([end]), memory_unit([peak])
-    at_least = "at least " if explanation.peak_is_lower_bound else ""
-    quarters = [quarter / 4 for quarter in range(5)]
-    return {
-        "size": (_WIDTH, _HEIGHT),
-        "path": f"{''.join(path)}H{_WIDTH}V{_HEIGHT}Z",
-        "peak": place(peak_at, peak),
-        "peak_label": f"peak {at_least}{show_memory(peak)}"
-        + (f", in {layer.name}" if layer else ""),
-        "x_ticks": [(place(end * q, 0)[0], show(end * q, seconds)) for q in quarters],
-        "y_ticks": [(place(0, peak * q)[1], show(peak * q, size)) for q in quarters],
-        "units": (seconds[0], size[0]),
-    }
 
 
 def _events(explanation: Explanation) -> Iterator[dict[str, Any]]:

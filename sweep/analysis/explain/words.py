@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from sweep.analysis.tables import TextTable
-from sweep.analysis.units import show, show_flops, show_memory, show_time
+from sweep.analysis.units import counted, show, show_flops, show_memory, show_time
 from sweep.results.explanation import Explanation, Layer
 
 _MIB = ("MiB", 2**20)
@@ -12,6 +12,8 @@ _MS = ("ms", 1e-3)
 _GROWING = {"flops": "FLOPs", "kept_bytes": "kept bytes", "allocated_bytes": "allocated bytes"}
 # Rounding a length to frames bends a straight line by far less than this.
 _QUADRATIC_FROM = 0.05
+_ABOVE_LINEAR_FROM = 1.1
+_LONGEST_NAME = 56  # beside the exponents, in 80 columns
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,14 @@ class Growth:
     @property
     def is_quadratic(self) -> bool:
         return max(self.quadratic_shares.values(), default=0) >= _QUADRATIC_FROM
+
+    @property
+    def steepest(self) -> float:
+        return max(self.exponents.values())
+
+    @property
+    def is_above_linear(self) -> bool:
+        return self.is_quadratic or self.steepest >= _ABOVE_LINEAR_FROM
 
 
 def as_text(explanation: Explanation, depth: int | None = None, fold: bool = True) -> str:
@@ -104,20 +114,32 @@ def growth(xs: list[float], explanations: list[Explanation]) -> list[Growth]:
     return found
 
 
-def growth_text(x: str, xs: list[float], explanations: list[Explanation]) -> str:
+def growth_text(
+    x: str, xs: list[float], explanations: list[Explanation], every: bool = False
+) -> str:
+    """The modules that are above linear, the steepest first. With `every`, the others follow."""
     grown = growth(xs, explanations)
+    above = sorted((each for each in grown if each.is_above_linear), key=lambda g: -g.steepest)
+    rest = [each for each in grown if not each.is_above_linear]
     table = TextTable(
-        ["module", *_GROWING.values()],
+        ["FLOPs", "kept", "allocated", "module"],
         [
             [
-                f"{each.layer.name} ({each.layer.kind})",
                 *(f"{each.exponents[a]:.2f}" if a in each.exponents else "" for a in _GROWING),
+                _shortened(f"{each.layer.name} ({each.layer.kind})"),
             ]
-            for each in grown
+            for each in (above + rest if every else above)
         ],
+        left=(3,),
     )
     lines = [f"Growth exponent of each module's own work, from {x}={xs[-2]} to {xs[-1]}:"]
-    lines += [table.text(), ""]
+    lines += [table.text()] if table.rows else []
+    if rest and not every:
+        lines.append(
+            f"{counted(len(rest), 'other module' if above else 'module')}: none above "
+            f"{max(each.steepest for each in rest):.2f}. --all lists them."
+        )
+    lines.append("")
     quadratic = {each.layer.path: each for each in grown if each.is_quadratic}
     for path, each in quadratic.items():
         # The dropout inside attention is no news. A small term in a parent must hide nothing.
@@ -136,6 +158,11 @@ def growth_text(x: str, xs: list[float], explanations: list[Explanation]) -> str
     elif not quadratic:
         lines.append(f"No module is quadratic in {x}.")
     return "\n".join(lines)
+
+
+def _shortened(name: str) -> str:
+    """Its end says the most."""
+    return name if len(name) <= _LONGEST_NAME else f"…{name[1 - _LONGEST_NAME :]}"
 
 
 def _indented(row: Layer) -> str:

@@ -1,11 +1,13 @@
 """Collects what a report shows: curves from many paths, in sections that share their axes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
 from sweep.analysis.growth.words import Fits, fit_all
 from sweep.analysis.plots import x_label
+from sweep.analysis.report.arranging import arranged
 from sweep.analysis.report.older_csv import MEANS, RUNS, read_older
 from sweep.errors import SweepError
 from sweep.results.disk.reading import read_result, result_files
@@ -35,30 +37,43 @@ class Report:
         return [r for section in self.sections for curve in section.curves.values() for r in curve]
 
 
-def gather(paths: list[Path], reach: float | None = None) -> Report:
-    found: dict[tuple[object, ...], list[tuple[Result, Path]]] = {}
+def gather(
+    sources: Sequence[Path | Sequence[Result]],
+    reach: float | None = None,
+    order: Sequence[str] = (),
+    labels: Sequence[str] = (),
+) -> Report:
+    """`order` and `labels` are as the user typed them, for --order and --label."""
+    found: dict[tuple[object, ...], list[tuple[Result, Path | None]]] = {}
     seen = set()
-    for result, file in (each for path in paths for each in _read(path)):
-        if (place := result.curve) and (file.resolve(), place.x_value) not in seen:
-            seen.add((file.resolve(), place.x_value))
-            origin = place.id or result.environment.get("started") or file.resolve()
-            found.setdefault((place.name, origin), []).append((result, file))
+    for result, file in (each for source in sources for each in _read(source)):
+        if place := result.curve:
+            where = file.resolve() if file else None
+            origin = place.id or result.environment.get("started") or where
+            # A point may come twice, as from its folder and from its run.
+            if (point := (place.id or where or origin, place.name, place.x_value)) not in seen:
+                seen.add(point)
+                found.setdefault((place.name, origin), []).append((result, file))
     if not found:
         raise SweepError("These results are not from a sweep. Give a sweep's folder.")
 
-    names: set[str] = set()
+    named: dict[str, list[tuple[Result, Path | None]]] = {}
+    for (given, _), members in found.items():
+        names = (f"{given}" if i == 1 else f"{given} [{i}]" for i in count(1))
+        named[next(name for name in names if name not in named)] = members
+    shown = arranged({name: members[0][0] for name, members in named.items()}, order, labels)
+
     by_axis: dict[str, dict[str, list[Result]]] = {}
     explanations = {}
-    for (given, _), members in found.items():
-        name = next(
-            n for n in (given if i == 1 else f"{given} [{i}]" for i in count(1)) if n not in names
-        )
-        names.add(name := str(name))
+    for known_as, name in shown.items():
+        members = named[known_as]
         members.sort(key=lambda member: member[0].curve.x_value if member[0].curve else 0)
         curve = [replace(r, curve=replace(r.curve, name=name)) for r, _ in members if r.curve]
         by_axis.setdefault(x_label(curve), {})[name] = curve
         explained = [
-            (r.curve, f.with_name("layers.json")) for r, f in members if r.static_estimate_bytes
+            (r.curve, f.with_name("layers.json"))
+            for r, f in members
+            if f and r.static_estimate_bytes
         ]
         if explained and explained[-1][1].exists():
             place, file = explained[-1]
@@ -75,7 +90,11 @@ def _section(label: str, curves: dict[str, list[Result]], reach: float | None) -
     return Section(label, curves, fit_all(curves), reach or farthest)
 
 
-def _read(path: Path) -> list[tuple[Result, Path]]:
+def _read(source: Path | Sequence[Result]) -> Sequence[tuple[Result, Path | None]]:
+    return _read_path(source) if isinstance(source, Path) else [(each, None) for each in source]
+
+
+def _read_path(path: Path) -> list[tuple[Result, Path]]:
     fix = f"Give a sweep's folder, a result.json, or {RUNS}."
     if not path.exists():
         raise SweepError(f"{path} does not exist. {fix}")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from sweep.analysis.units import counted
+from sweep.analysis.units import counted, show_memory
 from sweep.config.schema.data import KINDS, Data
 from sweep.config.schema.model import LOADERS, Model
 from sweep.config.schema.point import Hardware, Point
@@ -30,12 +30,39 @@ def method(results: list[Result]) -> str:
             f"tensors without data, for {_each(predicted, _setting('device_name'))}"
             ". For CUDA, the trace is replayed through a model of PyTorch's caching allocator."
         )
+    if any(r.predicted_time_s for r in ours):
+        sentences.append(
+            "Predicted times come from a cost for each traced operator, from the card's "
+            "specification, plus the host's cost for each launch."
+        )
     if older := [r for r in results if "read_from" in r.environment]:
         sentences.append(
             f"The figures of {_each(older, _key('model.label'))} are from another "
             "script, whose method is not recorded; any spread is computed from its raw runs."
         )
     return " ".join(sentences)
+
+
+def conditions(results: list[Result]) -> list[str]:
+    """The few sentences that must stay with a table: the step, the machine and the caveats."""
+    ours = [r for r in results if r.status == "ok" and "versions" in r.environment]
+    sizes: dict[str, list[Result]] = {}
+    for result in ours:
+        sizes.setdefault(_name(result), []).append(result)
+    batch = {name: _each(curve, _key("batch_size")) for name, curve in sizes.items()}
+
+    def clauses(result: Result) -> list[str]:
+        said = [f"a step is {_task(result)}", f"batch size {batch[_name(result)]}"]
+        said += [_precision(result), f"on {_hardware(result)}"]
+        if isinstance(limit := _key("hardware.memory_limit")(result), int):
+            said.append(f"with memory limited to {show_memory(limit)}")
+        if scope := result.scope:
+            said += [f"left out: {', '.join(scope.left_out)}"] if scope.left_out else []
+            said += [f"untimed: {', '.join(scope.untimed)}"] if scope.untimed else []
+            said += scope.stand_ins
+        return said
+
+    return _by_curve(ours, clauses)
 
 
 def _step(results: list[Result]) -> list[str]:
@@ -116,11 +143,18 @@ def _measuring(measured: list[Result]) -> list[str]:
         f"in {_each(measured, _processes)}.",
         f"After at least {_each(measured, _key('warmup'))} warmup steps, we took "
         f"{_each(measured, lambda r: r.time_s and r.time_s.n)} timed samples in all, with the "
-        "device synchronised at both ends. The table gives their mean and sample standard "
-        "deviation, and the figures their median and range.",
-        "Peak memory is the most that PyTorch's tensor allocator held during a step, including "
-        "weights, inputs and any optimiser state.",
+        "device synchronised at both ends. Times are medians, or means in the list of points; "
+        "± gives the sample standard deviation, and whiskers the range.",
     ]
+    if any(r.time_rounds_s for r in measured):
+        sentences.append(
+            "With several processes, a median and its ± are over the medians of the processes."
+        )
+    if any(r.peak_memory_bytes for r in measured):
+        sentences.append(
+            "Peak memory is the most that PyTorch's tensor allocator held during a step, including "
+            "weights, inputs and any optimiser state."
+        )
     if any(r.memory_method == "separate_passes" for r in measured):
         sentences.append("On the CPU it was recorded in passes apart from the timed ones.")
     if any((r.steps_per_sample or 1) > 1 for r in measured):

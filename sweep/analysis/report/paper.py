@@ -1,13 +1,14 @@
-"""The table of points, as text and as LaTeX."""
+"""The list of points, as text and as LaTeX."""
 
 import re
 from itertools import groupby
 
+from sweep.analysis.report.digits import rounded, significant
 from sweep.analysis.report.gather import Section
 from sweep.analysis.report.older_csv import MEANS
 from sweep.analysis.report.series import unit_of
 from sweep.analysis.tables import TextTable
-from sweep.analysis.units import show, show_parameters, show_peak
+from sweep.analysis.units import show_parameters, show_peak
 from sweep.results.quantities import MEMORY, TIME, Unit
 from sweep.results.result import Result
 
@@ -23,6 +24,9 @@ _LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
     "±": r"$\pm$",
     "µ": r"$\mu$",
     "≥": r"$\geq$",
+    "†": r"$^\dagger$",
+    "‡": r"$^\ddagger$",
+    "–": "--",
 }
 
 
@@ -62,13 +66,11 @@ def repeats(result: Result) -> int | None:
 
 
 def _time(result: Result, unit: Unit) -> str:
+    if result.predicted_time_s:
+        return f"{significant(result.predicted_time_s / unit[1], 2, keeps_units=False)} predicted"
     if not (stats := result.time_s):
         return ""
-    mean = show(stats.mean, unit)
-    if stats.std is None:
-        return mean
-    spread = f"{stats.std / unit[1]:,.{len(mean.partition('.')[2])}f}"
-    return f"{mean} ± {spread if float(spread.replace(',', '')) else show(stats.std, unit)}"
+    return " ± ".join(filter(None, rounded(stats.mean / unit[1], (stats.std or 0) / unit[1])))
 
 
 def latex(section: Section) -> str:

@@ -36,6 +36,8 @@ class Chart:
     x_label: str
     y_label: str
     series: list[Series]
+    xs: list[float]
+    """Of every point of the section that has figures or ran out of memory, in order."""
 
 
 def unit_of(section: Section, quantity: Quantity) -> Unit:
@@ -46,12 +48,14 @@ def unit_of(section: Section, quantity: Quantity) -> Unit:
 
 def charts(section: Section) -> list[Chart]:
     found = []
+    points = (r for curve in section.curves.values() for r in curve if r.status in ("ok", "oom"))
+    xs = sorted({result.curve.x_value for result in points if result.curve})
     for quantity in quantities():
         unit, size = unit_of(section, quantity)
         series = [_series(section, name, quantity, size) for name in section.curves]
         if any(each.x for each in series):
             found.append(
-                Chart(quantity.name, section.x_label, f"{quantity.title} ({unit})", series)
+                Chart(quantity.name, section.x_label, f"{quantity.title} ({unit})", series, xs)
             )
     return found
 
@@ -66,6 +70,8 @@ def _series(section: Section, name: str, quantity: Quantity, size: float) -> Ser
     fitted = beyond = None
     if fit and fit.growth:
         x = numpy.linspace(*fit.span, 24)
+        if fit.span[0] > 0:  # so that it is smooth on a logarithmic axis too
+            x = numpy.union1d(x, numpy.geomspace(*fit.span, 16))
         fitted = {"x": x.tolist(), "y": (fit.at(x) / size).tolist()}
         if section.reach > fit.span[1]:
             x = numpy.linspace(fit.span[1], section.reach, 12)

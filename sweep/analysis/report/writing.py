@@ -8,17 +8,21 @@ from typing import Any
 from plotly.offline import get_plotlyjs
 
 from sweep.analysis.compare import words as comparison_text
-from sweep.analysis.compare.comparison import Comparison, compare_pairs
-from sweep.analysis.compare.matching import against_baseline, along_x
+from sweep.analysis.compare.comparison import compare_pairs
+from sweep.analysis.compare.matching import Pairing, against_baseline, along_x
 from sweep.analysis.explain import words as explanation_text
 from sweep.analysis.growth.words import crossing_lines, describe
 from sweep.analysis.latency import latency_tables
 from sweep.analysis.report import paper
+from sweep.analysis.report.choices import Choices
 from sweep.analysis.report.figures import COLOURS, figure_files
 from sweep.analysis.report.gather import Report, Section
 from sweep.analysis.report.method import method
-from sweep.analysis.report.series import MOST_CURVES_DRAWN, charts
+from sweep.analysis.report.model_table import model_table
+from sweep.analysis.report.series import MOST_CURVES_DRAWN, Chart, charts
+from sweep.analysis.report.typesetting import as_latex, as_markdown
 from sweep.analysis.tables import TextTable, render
+from sweep.errors import SweepError
 from sweep.results.disk.files import write_atomically, write_csv
 from sweep.results.quantities import further_quantities
 from sweep.results.result import Result, flatten
@@ -26,16 +30,24 @@ from sweep.results.result import Result, flatten
 _NOT_A_SETTING = ("command", "started", "finished", "precision_reason")
 
 
-def write_report(report: Report, baseline: list[str] | None, folder: Path) -> list[Path]:
+def write_report(
+    report: Report, baseline: list[str] | None, folder: Path, choices: Choices
+) -> list[Path]:
     results = report.results
-    comparisons = _comparisons(report, baseline)
+    _check(choices, results)
+    pairings = _pairings(report, baseline)
+    comparisons = [compare_pairs(pairing) for pairing in pairings if pairing.pairs]
     contents: dict[str, str | bytes] = {}
     sections = []
     for index, section in enumerate(report.sections, 1):
         suffix = f"_{index}" if index > 1 else ""
         drawn, table = charts(section), paper.points_table(section)
-        for chart in drawn:
-            contents |= {f"{chart.quantity}{suffix}.{k}": v for k, v in figure_files(chart).items()}
+        for name, panels in _figures(drawn, choices).items():
+            files = figure_files(panels, choices)
+            contents |= {f"{name}{suffix}.{kind}": content for kind, content in files.items()}
+        if (models := model_table(section, pairings, choices)).lengths:
+            contents[f"models{suffix}.tex"] = as_latex(models)
+            contents[f"models{suffix}.md"] = as_markdown(models)
         contents[f"table{suffix}.tex"] = paper.latex(section)
         sections.append(
             {
@@ -73,18 +85,40 @@ def write_report(report: Report, baseline: list[str] | None, folder: Path) -> li
     for name, content in contents.items():
         write_atomically(folder / name, content)
     further = [f"{each.field}.{each.centre}" for each in further_quantities(results)]
+    if any(result.predicted_time_s for result in results):
+        further += ["predicted_time_s", "predicted_time_range_s.low", "predicted_time_range_s.high"]
     rows = [_row(result, further) for result in results]
     write_csv(folder / "points.csv", list(rows[0]), ([*row.values()] for row in rows))
     return [folder / name for name in (*contents, "points.csv")]
 
 
-def _comparisons(report: Report, baseline: list[str] | None) -> list[Comparison]:
+def _check(choices: Choices, results: list[Result]) -> None:
+    for quantity in choices.named_quantities():
+        if not any(map(quantity.stats, results)):
+            raise SweepError(
+                f"No point has a figure for {quantity.name}. Take it out of --columns."
+            )
+    xs = sorted({result.curve.x_value for result in results if result.curve})
+    for x in choices.lengths or ():
+        if x not in xs:
+            some = ", ".join(f"{each:.12g}" for each in xs[:20])
+            raise SweepError(f"No point is at {x:.12g}. Give --lengths some of {some}.")
+
+
+def _pairings(report: Report, baseline: list[str] | None) -> list[Pairing]:
     if baseline:
-        pairings = against_baseline(report.results, baseline)
-    else:
-        curves = [list(section.curves.items()) for section in report.sections]
-        pairings = [along_x(*first, *other) for first, *others in curves for other in others]
-    return [compare_pairs(pairing) for pairing in pairings if pairing.pairs]
+        return against_baseline(report.results, baseline)
+    curves = [list(section.curves.items()) for section in report.sections]
+    return [along_x(*first, *other) for first, *others in curves for other in others]
+
+
+def _figures(drawn: list[Chart], choices: Choices) -> dict[str, list[Chart]]:
+    """The panels of each figure, by the name of its file."""
+    by_name = {chart.quantity: chart for chart in drawn}
+    wanted = [quantity.name for quantity in choices.named_quantities()] or list(by_name)[:2]
+    panels = [by_name[name] for name in wanted if name in by_name]
+    alone = {name: [chart] for name, chart in by_name.items()}
+    return alone | {"panels": panels} if panels else alone
 
 
 def _latencies(section: Section) -> list[TextTable]:

@@ -15,6 +15,7 @@ def main(arguments: list[str]) -> int:
     parser = sweep_parser("sweep explain", "Split a step by module.", _EPILOG)
     parser.add_argument("--depth", type=int, help="levels to show; by default as many as fit")
     parser.add_argument("--unfold", action="store_true", help="a row for each numbered sibling")
+    parser.add_argument("--all", action="store_true", help="the growth of linear modules too")
     options = parser.parse_intermixed_args(arguments)
     if options.depth is not None and options.depth < 0:
         raise SweepError(f"--depth {options.depth} is below 0. Use 0 for the whole model alone.")
@@ -44,5 +45,5 @@ def main(arguments: list[str]) -> int:
         print(f"Pictures: {near(home / 'explain.html')}\nFor Perfetto: {near(home / 'trace.json')}")
         if len(homes) > 1:
             xs = [place.x_value for place, _ in homes]
-            print(f"\n{name}. {growth_text(grid.x, xs, explanations)}")
+            print(f"\n{name}. {growth_text(grid.x, xs, explanations, options.all)}")
     return exit_code(results)

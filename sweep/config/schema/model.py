@@ -4,6 +4,7 @@ A new loader is a class here, listed in `ModelConfig`, and a module of its name 
 `workloads/loaders`. All else that is known of a loader is a class variable of its class.
 """
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, get_args
@@ -11,6 +12,8 @@ from typing import Annotated, Any, ClassVar, Literal, get_args
 from pydantic import BeforeValidator, Field
 
 from sweep.config.schema.base import Count, Lower, Names, Positive, Section, Text, precision_name
+
+_FOLDERS_OF_ANY_RECIPE = ("hparams", "conf", "config", "configs")
 
 
 class Lora(Section):
@@ -74,6 +77,15 @@ class Model(Section):
     def short_name(value: str) -> str:
         """A label, from the value of `named_by`."""
         return Path(value).stem
+
+    @staticmethod
+    def folder_name(value: str) -> str | None:
+        """A better label, if every other model's file has the same name."""
+        path = Path(os.path.abspath(os.path.expanduser(value)))
+        if path.name.lower() not in ("train.yaml", "train.yml"):
+            return None
+        names = (folder.name for folder in path.parents)
+        return next((name for name in names if name not in _FOLDERS_OF_ANY_RECIPE), None)
 
     def slow_imports(self) -> list[str]:
         """What the fork server should import once, besides the loader."""

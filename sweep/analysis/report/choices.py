@@ -1,0 +1,63 @@
+"""What the user may choose of the table and the figures, and the checks on what they type."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from sweep.errors import SweepError, suggest
+from sweep.results.quantities import Quantity, quantities
+
+_BESIDE_QUANTITIES = ("parameters", "spread", "ratio", "ratios")
+_BY_DEFAULT = ("parameters", "spread", "ratio")
+_PER_INCH = {"in": 1, "cm": 2.54, "mm": 25.4, "pt": 72.27}
+_NARROWEST, _WIDEST = 2, 20
+
+
+@dataclass(frozen=True)
+class Choices:
+    columns: tuple[str, ...] | None = None
+    lengths: tuple[float, ...] | None = None
+    """The values of x that the table of models has. By default all."""
+    log: str = ""
+    """The letters of the axes that are logarithmic."""
+    width_in: float = 3.3
+    panels: Literal["column", "row"] = "column"
+    extrapolate: float | None = None
+    """The x up to which the figures carry the fits on."""
+
+    def shows(self, column: str) -> bool:
+        return column in (self.columns or _BY_DEFAULT)
+
+    def named_quantities(self) -> list[Quantity]:
+        known = {quantity.name: quantity for quantity in quantities()}
+        return [known[name] for name in self.columns or () if name in known]
+
+
+def columns_of(text: str) -> tuple[str, ...]:
+    known = [*(quantity.name for quantity in quantities()), *_BESIDE_QUANTITIES]
+    names = tuple(dict.fromkeys(name.strip().lower() for name in text.split(",")))
+    for name in names:
+        if name not in known:
+            raise SweepError(f"--columns has {name!r}, which is no column. {suggest(name, known)}")
+    if set(names) <= set(_BESIDE_QUANTITIES):
+        raise SweepError(f"--columns {text} has no quantity. Add time or memory.")
+    return names
+
+
+def lengths_of(text: str) -> tuple[float, ...]:
+    try:
+        return tuple(map(float, text.split(",")))
+    except ValueError:
+        raise SweepError(f"--lengths {text} is not a list of numbers. Write it as 20,80.") from None
+
+
+def inches_of(text: str) -> float:
+    found = re.fullmatch(rf"(\d+\.?\d*|\.\d+) ?({'|'.join(_PER_INCH)})", text.strip().lower())
+    if not found:
+        raise SweepError(
+            f"--width {text} is not a length. Write it as 3.3in, 8.4cm, 84mm or 240pt."
+        )
+    inches = float(found[1]) / _PER_INCH[found[2]]
+    if not _NARROWEST <= inches <= _WIDEST:
+        raise SweepError(f"--width {text} is no column's. Give from {_NARROWEST}in to {_WIDEST}in.")
+    return inches
