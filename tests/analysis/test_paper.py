@@ -88,7 +88,7 @@ def test_digits_end_where_the_spread_begins(value, spread, shown):
 
 
 def test_models_are_rows_and_lengths_are_columns(table):
-    rows, notes = table(STUDY, "--baseline", "model=base")
+    rows, notes = table(STUDY, "--baseline", "model=base", "--order", "[light]_%")
     assert rows == [
         "Model | Parameters (millions) | 10 | 20 | 40 | 80 | Ratio",
         "*Time per step (ms)* |  |  |  |  |  | *at 20*",

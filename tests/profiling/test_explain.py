@@ -2,6 +2,7 @@
 
 import csv
 import json
+from collections import OrderedDict
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -172,6 +173,10 @@ def test_brq_is_attributed_and_its_attention_is_named():
         "Quadratic in seq_len: wrapper.transformer.encoder.layers.*.mha_l"
     )
     assert verdicts[1] == "No module is quadratic in seq_len."
+    tables = [each.split("\n\n")[0] for each in done.stdout.split("Growth exponent")[1:]]
+    first = tables[0].splitlines()[3]
+    assert "mha_layer" in first and float(first.split()[0]) > 1.5 and "(Linear)" not in tables[0]
+    assert tables[1].splitlines()[1].endswith("--all lists them.")
     assert "    convblock_0 (" in done.stdout and "      convs (" not in done.stdout
 
     (file,) = Path("outputs").glob("*/points/brq/seq_len=40/layers.json")
@@ -225,6 +230,30 @@ def test_the_page_works_offline_and_names_stay_text(hostile, open_offline):
 
     Path("cell.html").write_text(hostile._repr_html_(), encoding="utf-8")
     assert open_offline("cell.html").locator("script").count() == 0
+
+
+@pytest.mark.extra
+def test_the_page_has_round_ticks_and_opens_its_tree_where_the_cost_is(open_offline):
+    def named(**modules):
+        return nn.Sequential(OrderedDict(modules))
+
+    heavy = named(inner=named(deep=named(wide=nn.Linear(8, 4096), back=nn.Linear(4096, 8))))
+    net = named(light=named(small=nn.Identity()), heavy=heavy)
+    explanation = explain(net, torch.randn(512, 8), task="train")
+    for layer in explanation.layers:
+        layer.time_s = None  # which is noise
+    explanation.save(".")
+    page = open_offline("explain.html")
+
+    def shown():
+        return [text.split()[0] for text in page.locator("tbody tr:visible").all_inner_texts()]
+
+    assert shown() == ["Sequential", "light", "heavy", "inner", "deep", "wide", "back", "loss"]
+    page.get_by_role("button", name="light").click()
+    page.get_by_role("button", name="inner").click()
+    assert shown() == ["Sequential", "light", "small", "heavy", "inner", "loss"]
+    # The wide layer's output and its gradient are 8 MiB each.
+    assert page.locator(".held").all_text_contents() == ["0", "5", "10", "15"]
 
 
 @pytest.mark.cuda

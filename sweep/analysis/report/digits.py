@@ -17,8 +17,8 @@ def rounded(
     if not spread:
         return significant(value, min(most, _WITHOUT_SPREAD)), ""
     first, place = _place(value or spread, most), _place(spread, 1)
-    if shown and spread < 1.95 * 10.0**place and first - place + 1 < _WITHOUT_SPREAD:
-        place = _place(spread, 2) - 1
+    if shown and 1 <= spread / 10.0**place < 1.95 and first - place + 1 < _WITHOUT_SPREAD:
+        place -= 1
     place = min(first, max(place, min(0, first - most + 1)))
     shown = shown and bool(round(spread, -place))
     return _to_place(value, place), _to_place(spread, place) if shown else ""
