@@ -204,7 +204,7 @@ def test_they_compile_in_two_columns_with_no_overfull_box_and_digits_line_up():
     rows = [line.split(" & ")[-5:] for line in table.splitlines() if line.startswith("{brq")]
     Path("report/paper.tex").write_text(
         r"\documentclass[twocolumn]{article}\usepackage{booktabs,graphicx}\begin{document}"
-        r"\begin{table*}\input{models}\end{table*}\begin{table}\input{models}\end{table}"
+        r"\begin{table*}\input{models}\end{table*}\begin{table}\noindent\input{models}\end{table}"
         r"\begin{figure}\includegraphics[width=\linewidth]{panels}\end{figure}Text."
         + "".join(rf"\sbox0{{{row[0]}}}\typeout{{cell \the\wd0}}" for row in rows[:3])
         + r"\end{document}"

@@ -36,7 +36,7 @@ _MARKDOWN = _Markup(
 
 def as_latex(table: ModelTable) -> str:
     lines = [r"% Needs \usepackage{booktabs,graphicx}. It shrinks if it is wider than the line."]
-    lines += [r"\begingroup\small\setlength{\tabcolsep}{4pt}"]
+    lines += [r"\par\begingroup\small\setlength{\tabcolsep}{4pt}"]
     for band in _bands(table):
         lines += [
             r"{\centering\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
