@@ -104,6 +104,7 @@ def check(command, monkeypatch):
     finally:
         monkeypatch.delattr(Parser, "parse_args")
         monkeypatch.delattr(Parser, "parse_intermixed_args")
+    options.pop("label", None)  # OLD=NEW is no key
     words = [word for value in options.values() if isinstance(value, list) for word in value]
     keys = [
         word

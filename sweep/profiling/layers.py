@@ -14,6 +14,7 @@ from torch import Tensor
 from sweep.profiling.attribution import Attribution, bytes_of, shapes_of
 from sweep.profiling.flops import FlopCounter
 from sweep.profiling.tree import Tree
+from sweep.replacing import replaced
 from sweep.results.explanation import Explanation, Layer
 from sweep.results.result import Result
 from sweep.runner.devices.base import Device
@@ -22,7 +23,7 @@ from sweep.runner.memory.audit import runtimes
 from sweep.runner.memory.recording import Recording
 from sweep.runner.memory.traced import metered_pass
 from sweep.runner.tensors import dense_pieces, size_of, storages
-from sweep.runner.workload import Workload
+from sweep.runner.workload import Mark, Workload
 from sweep.workloads.model import LoadedModel
 
 _TIMED_PASSES = 3
@@ -169,9 +170,20 @@ class Explainer:
         def claim() -> None:
             recording.note(partial(ledger.give, self._claims()))
 
+        def end(phase: str) -> None:
+            explanation.phases.append((recording.seconds, phase))
+
+        def noted_step(batch: Any, mark: Mark) -> object:
+            def noted(phase: str) -> None:
+                recording.note(partial(end, phase))
+                mark(phase)
+
+            return step(batch, noted)
+
+        step = self._workload.step
         attribution = Attribution(self._tree, lambda i: recording.note(partial(hand_over, i)))
         gc.collect()
-        with attribution.watching(self._workload):
+        with attribution.watching(self._workload), replaced(self._workload, "step", noted_step):
             peak = metered_pass(
                 self._workload, self._device.target, self._include_prepare, recording, claim
             ).peak

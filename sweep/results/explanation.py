@@ -70,6 +70,8 @@ class Explanation:
     """What may multiply matrices, and is not counted. The FLOPs are then a lower bound."""
     peak_is_lower_bound: bool = False
     scope: str = ""
+    phases: list[tuple[float, str]] = field(default_factory=list)
+    """On the clock of `memory`: when each phase of the step ended, and its name."""
 
     @property
     def total_flops(self) -> int | None:

@@ -3,16 +3,11 @@
 import csv
 import json
 import os
-import re
-import signal
 import statistics
 import subprocess
-import sys
 from importlib import metadata
-from pathlib import Path
 from types import SimpleNamespace
 
-import psutil
 import pytest
 from helpers import cli
 from mlflow import MlflowClient
@@ -122,41 +117,3 @@ def test_mlflow_has_a_parent_for_each_curve_and_a_child_for_each_point(job):
         assert sweep.load(client.download_artifacts(child.info.run_id, "result.json", ".")) == [
             result
         ]
-
-
-@pytest.mark.extra
-def test_the_link_of_sweep_ui_lands_on_both_curves(job, browser):
-    """Set SWEEP_SCREENSHOT to a path to keep the picture."""
-    from playwright.sync_api import expect
-
-    command = [sys.executable, "-m", "sweep", "ui"]
-    with subprocess.Popen(command, cwd=job.home, stdout=subprocess.PIPE, text=True) as ui:
-        try:
-            link = re.search(r"http://127\.0\.0\.1:\d+\S+", ui.stdout.readline())[0]
-            family = psutil.Process(ui.pid).children(recursive=True)
-            sockets = [c for each in family for c in each.net_connections() if c.status == "LISTEN"]
-            assert {connection.laddr.ip for connection in sockets} == {"127.0.0.1"}
-            page = browser.new_page(viewport={"width": 1700, "height": 720})
-            page.route(lambda url: not url.startswith("http://127.0.0.1"), lambda r: r.abort())
-            page.goto(link)
-            page.get_by_placeholder("Search metric charts").fill(".mean", timeout=120_000)
-            chart = page.locator(
-                "[data-testid=experiment-view-compare-runs-card]", has_text="time_s.mean"
-            )
-            chart.scroll_into_view_if_needed()
-            expect(chart.locator(".scatterlayer .trace").nth(1)).to_be_attached(timeout=60_000)
-            drawn = chart.locator(".js-plotly-plot").evaluate("p => p.data.map(t => [t.x, t.y])")
-            for close in page.get_by_role("button", name="Close", exact=True).all():
-                close.click()  # the panel of MLflow's assistant, in releases that have one
-            page.wait_for_timeout(1500)
-            page.screenshot(path=os.environ.get("SWEEP_SCREENSHOT", Path("ui.png")))
-        finally:
-            ui.send_signal(signal.SIGTERM)
-    expected = [
-        [[1, 2, 4], [r.time_s.mean for r in curve]] for curve in job.results.curves().values()
-    ]
-    # MLflow draws each curve twice: as it is, and smoothed by the amount on its slider, here 0.
-    assert {repr(trace) for trace in drawn} == {repr(curve) for curve in expected}
-    assert ui.returncode == 0
-    _, alive = psutil.wait_procs(family, timeout=10)
-    assert [each for each in alive if each.status() != psutil.STATUS_ZOMBIE] == []

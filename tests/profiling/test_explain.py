@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from collections import OrderedDict
 from dataclasses import dataclass
 from pathlib import Path
@@ -230,6 +231,16 @@ def test_the_page_works_offline_and_names_stay_text(hostile, open_offline):
 
     Path("cell.html").write_text(hostile._repr_html_(), encoding="utf-8")
     assert open_offline("cell.html").locator("script").count() == 0
+
+
+def test_the_chart_marks_forward_backward_and_optimiser():
+    explanation = explain(nn.Sequential(nn.Linear(8, 8)), torch.randn(4, 8), task="train")
+    explanation.save(".")
+    marked = re.findall(r'class="phase">\s*<title>(\w+)', Path("explain.html").read_text())
+    assert marked == ["forward", "backward", "optimiser"]
+    forward, backward, _ = (seconds for seconds, _ in explanation.phases)
+    there, back = (seconds for seconds, index in explanation.turns if index == 1)
+    assert there < forward < back < backward
 
 
 @pytest.mark.extra

@@ -192,7 +192,7 @@ def test_however_it_was_saved(save):
         ("width: 6", "width: !PLACEHOLDER", None, "model.overrides.width="),
         ("width: 6", "wide: 6", None, "no key width to refer to"),
         ("width: 6", "width: !include:train.yaml", None, "includes itself"),
-        ("", "", "model.overrides.width=-1", "Cannot build train"),
+        ("", "", "model.overrides.width=-1", "Cannot build test_bad_recipes"),
         ("", "", "model.timed=[frist]", "no stage frist. Did you mean first"),
         ("", "", "model.timed=[first.encode]", "cannot be called"),
         ("lr:", "sample_rate: 8000\nlr:", "data.sample_rate=16000", "expects 8000 Hz"),

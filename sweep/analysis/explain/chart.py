@@ -9,6 +9,7 @@ from sweep.results.explanation import Explanation
 
 _WIDTH, _HEIGHT = 900, 220
 _MOST_STEPS = 7
+_PHASE_NAMES = {"optimizer": "optimiser", "buffer_sync": "buffer sync"}
 
 
 def memory_chart(explanation: Explanation) -> dict[str, Any] | None:
@@ -36,10 +37,21 @@ def memory_chart(explanation: Explanation) -> dict[str, Any] | None:
         "peak": place(peak_at, peak),
         "peak_label": f"peak {at_least}{show_memory(peak)}"
         + (f", in {layer.name}" if layer else ""),
+        "phases": _phases(explanation, end),
         "x_ticks": [(place(t * second, 0)[0], f"{t:,g}") for t in round_ticks(end / second)],
         "y_ticks": [(place(0, t * size)[1], f"{t:,g}") for t in round_ticks(top / size)],
         "units": (time_name, size_name),
     }
+
+
+def _phases(explanation: Explanation, end: float) -> list[tuple[float, float, str]]:
+    """Where each starts, its width and its name. One that repeats, as for each token, is one."""
+    bands, left = [], 0.0
+    for name, marks in groupby(explanation.phases, key=lambda mark: mark[1]):
+        right = round(min(1, max(seconds for seconds, _ in marks) / end) * _WIDTH, 1)
+        bands.append((left, round(right - left, 1), _PHASE_NAMES.get(name, name)))
+        left = right
+    return bands
 
 
 def round_ticks(end: float) -> list[float]:
