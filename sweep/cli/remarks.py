@@ -48,6 +48,15 @@ def conditions(results: Results) -> str:
     return "\n".join(dict.fromkeys(lines))
 
 
+def batch_sizes(results: Results) -> str:
+    """Those that followed from `batch_seconds`."""
+    sizes: dict[float, dict[str, None]] = {}
+    for config in (result.config for result in results):
+        if seconds := config.get("batch_seconds"):
+            sizes.setdefault(seconds, {})[f"{config['batch_size']} × {config['seq_len']} s"] = None
+    return "\n".join(f"Batches of up to {most} s: {', '.join(its)}." for most, its in sizes.items())
+
+
 def scopes(results: Results) -> str:
     having: dict[str, dict[str, None]] = {}
     for result in results:

@@ -17,8 +17,8 @@ from sweep.analysis.units import (
     time_unit,
 )
 from sweep.cli import remarks
-from sweep.cli.cards.table import prediction_table, time_table
 from sweep.cli.layout import PART_NAMES, place_cells, plain_table
+from sweep.cli.prediction_tables import prediction_table, time_table
 from sweep.config.grid import Grid
 from sweep.results.collection import Results
 from sweep.results.quantities import LATENCIES, Unit, further_quantities
@@ -36,6 +36,8 @@ def parts(results: Results, grid: Grid) -> Iterator[str | Table]:
             yield times
     else:
         yield _main_table(results, grid.x)
+    if batches := remarks.batch_sizes(results):
+        yield batches
     for table in latency_tables(results, grid.x):
         yield plain_table([table.header[0]], table.header[1:], table.rows)
     if scopes := remarks.scopes(results):

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from sweep.config.overrides import Axis, parse_axis
 from sweep.config.per_model import for_this_model
 from sweep.config.project import from_project
 from sweep.config.resolving import resolved
+from sweep.config.schema.data import AutoData
 from sweep.config.schema.model import LOADERS, Model, TorchModel
 from sweep.config.schema.point import Control, Point
 from sweep.config.schema.task import Generate, task_class
@@ -46,6 +48,8 @@ class Entry:
         settings = flatten(identity(self.point))
         if self.released_label:
             settings["model.label"] = self.released_label
+        if self.point.batch_seconds:
+            del settings["batch_size"]
         rest = {k: v for k, v in settings.items() if k != x and not _is_control(k)}
         return digest(x, source, as_first_masked(rest))
 
@@ -257,7 +261,24 @@ def _point(
         model["label"] = (kind.short_name(str(source)) if source else Path(choice).name) + mixer
         if source and (folder := kind.folder_name(str(source))):
             released_label, model["label"] = model["label"], folder + mixer
-    return validated(Point, values), typed, released_label
+    return _with_batch(validated(Point, values), typed), typed, released_label
+
+
+def _with_batch(point: Point, typed: dict[str, Any]) -> Point:
+    if not (seconds := point.batch_seconds):
+        return point
+    if "batch_size" in typed:
+        raise SweepError("batch_seconds and batch_size both set the batch. Leave out one.")
+    if not isinstance(point.data, AutoData):
+        point.check_batch_seconds(point.data.unit)
+    # As they were typed: 0.3 / 0.1 is under 3 in binary.
+    size = point.seq_len and Fraction(str(seconds)) // Fraction(str(point.seq_len))
+    if not size:
+        raise SweepError(
+            f"batch_seconds={seconds} holds no item of seq_len={point.seq_len}. "
+            "Raise it, or leave that length out."
+        )
+    return point.model_copy(update={"batch_size": size})
 
 
 def _assign(values: dict[str, Any], key: str, value: Any, delete: bool) -> None:

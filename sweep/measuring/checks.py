@@ -5,6 +5,7 @@ from functools import partial
 
 from torch import Tensor
 
+from sweep.measuring.achieved import with_achieved
 from sweep.profiling.flops import FlopCounter
 from sweep.results.result import Result
 from sweep.runner.internals.profiler import tracing
@@ -20,22 +21,42 @@ _CLEARLY_SLOWER_S = 0.002
 
 def check_precision(setup: Setup, workload: Workload, result: Result) -> Result:
     """A model may choose its own types, and autocast does not know every operator."""
-    if not _can_be_watched(setup):
+    if setup.model.is_built_in or not (counter := _watched(setup, workload)):
         return result
+    return with_precision(result, setup.conditions.precision, counter.by_type)
+
+
+def check_operators(setup: Setup, workload: Workload, result: Result) -> Result:
+    """Checks the precision, and counts the FLOPs in the same pass if every step has as many."""
+    if not workload.is_brief_whole or (setup.config.layerdrop and setup.settings.task.training):
+        return check_precision(setup, workload, result)
+    if not (counter := _watched(setup, workload)):
+        return result
+    if counter.by_type.total() and not counter.missing:
+        result = with_achieved(setup, result, counter.by_type)
+    if setup.model.is_built_in:
+        return result
+    return with_precision(result, setup.conditions.precision, counter.by_type)
+
+
+def _watched(setup: Setup, workload: Workload) -> FlopCounter | None:
+    if not _can_be_watched(setup):
+        return None
     batch, counter = workload.prepare(), FlopCounter()
     try:
         with workload.briefly(), counter:
             workload.step(batch, lambda phase: None)
     except Exception:  # Some code cannot run while it is watched, and it has run unwatched.
-        return result
-    return with_precision(result, setup.conditions.precision, counter.by_type)
+        return None
+    return counter
 
 
 def check_remembering(setup: Setup, workload: Workload, result: Result) -> Result:
     """If the first pass was far slower than the rest, is a pass on other values as slow?"""
     assert result.time_s
     typical, first = result.time_s.median, result.first_pass_s or result.time_s.max
-    if REMEMBERS in result.warnings or not (_can_be_watched(setup) and _slower(first, typical)):
+    is_suspect = _can_be_watched(setup) and not setup.model.is_built_in and _slower(first, typical)
+    if REMEMBERS in result.warnings or not is_suspect:
         return result
     device = setup.conditions.device
 
@@ -73,8 +94,7 @@ def check_attention(setup: Setup, workload: Workload, result: Result) -> Result:
 
 def _can_be_watched(setup: Setup) -> bool:
     hardware = setup.settings.hardware
-    plain = not hardware.compile and hardware.devices == 1 and setup.settings.task.privacy == "none"
-    return plain and not setup.model.is_built_in
+    return not hardware.compile and hardware.devices == 1 and setup.settings.task.privacy == "none"
 
 
 def _slower(one_s: float, other_s: float) -> bool:

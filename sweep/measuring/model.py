@@ -7,7 +7,7 @@ from dataclasses import replace
 import torch
 
 from sweep.config.schema.point import Settings
-from sweep.measuring.checks import check_attention, check_precision, check_remembering
+from sweep.measuring.checks import check_attention, check_operators, check_remembering
 from sweep.measuring.energy import Energy
 from sweep.measuring.passes import FurtherPass
 from sweep.measuring.runtimes import process_memory, state_runtime
@@ -85,7 +85,7 @@ def measure_model(
         readings = take_readings(workload, device, meter, plan, progress)
         result = summarize(readings, workload, device, meter, plan)
         result = replace(result, scope=scope_of(model, setup.conditions))
-        checks: list[FurtherPass] = [check_precision, check_remembering]
+        checks: list[FurtherPass] = [check_operators, check_remembering]
         if isinstance(workload, ExportedTask):
             checks = [state_runtime]
         energy: list[FurtherPass] = [Energy(progress)] if settings.energy else []

@@ -113,6 +113,11 @@ class Workload(ABC):
         """For a check that needs each kind of operator, but not every token or chunk."""
         return nullcontext()
 
+    @property
+    def is_brief_whole(self) -> bool:
+        """Whether a step under `briefly` leaves nothing out."""
+        return type(self).briefly is Workload.briefly
+
     def figures(self) -> dict[str, Any]:
         """Fields of the result that only the workload knows, once it has been measured."""
         return {}

@@ -20,6 +20,7 @@ class Feed:
         self._model = model
         choose_step(model, point)
         self.data = model.data = model.choose_data(point)
+        point.check_batch_seconds(self.data.unit)
         self._check_length()
         self._idle_keys = idle_keys(self.data) if isinstance(self.data, TensorData) else []
 

@@ -9,6 +9,7 @@ import pytest
 from helpers import MIB
 from made_up import result, stored
 from mlflow import MlflowClient
+from pandas import read_csv
 from scratch_repository import commit, git
 
 from sweep.cli.main import run
@@ -139,6 +140,8 @@ def test_runs_by_experiment_name_tag_and_commit_need_no_folders(capsys):
     shown = json.loads(capsys.readouterr().out)
     assert shown["comparisons"][0]["memory"]["value"] == pytest.approx(3)
     assert "The newest is taken" in shown["notes"][0]
+    assert run(["report", "runs:name=before", "runs:commit=333", *store]) == 0
+    assert sorted(read_csv("report/points.csv")["peak_memory_bytes.max"] / MIB) == [1, 2, 3, 6]
     assert run(["history", *store]) == 0
     assert "memory +50.0% at seq_len=1" in capsys.readouterr().out
     missing = {"experiment=tean": "Did you mean team", "name=x": "before", "commit=9": "1111111"}

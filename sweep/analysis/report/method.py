@@ -8,6 +8,7 @@ from sweep.config.schema.data import KINDS, Data
 from sweep.config.schema.model import LOADERS, Model
 from sweep.config.schema.point import Hardware, Point
 from sweep.config.schema.task import step_sentence, task_class
+from sweep.results.quantities import PROCESS_MEMORY, shown_quantities
 from sweep.results.result import Result, flatten
 from sweep.results.scope import precision_words
 
@@ -32,8 +33,8 @@ def method(results: list[Result]) -> str:
         )
     if any(r.predicted_time_s for r in ours):
         sentences.append(
-            "Predicted times come from a cost for each traced operator, from the card's "
-            "specification, plus the host's cost for each launch."
+            "Predicted times come from a cost for each traced operator, from the device's "
+            "specification or calibration, plus the host's cost for each launch."
         )
     if older := [r for r in results if "read_from" in r.environment]:
         sentences.append(
@@ -59,6 +60,8 @@ def conditions(results: list[Result]) -> list[str]:
         if scope := result.scope:
             said += [f"left out: {', '.join(scope.left_out)}"] if scope.left_out else []
             said += [f"untimed: {', '.join(scope.untimed)}"] if scope.untimed else []
+            said += [f"run by {scope.runtime}"] if scope.runtime else []
+            said += [f"energy covers {scope.energy}"] if scope.energy else []
             said += scope.stand_ins
         return said
 
@@ -92,6 +95,8 @@ def _scope(result: Result) -> list[str]:
         "the weights are {}": scope.weights,
         "the loss is {}": scope.loss,
         "the optimiser is {}": scope.optimizer,
+        "the runtime is {}": scope.runtime,
+        "energy covers {}": scope.energy,
     }
     return [clause.format(text) for clause, text in clauses.items() if text] + scope.stand_ins
 
@@ -154,6 +159,11 @@ def _measuring(measured: list[Result]) -> list[str]:
         sentences.append(
             "Peak memory is the most that PyTorch's tensor allocator held during a step, including "
             "weights, inputs and any optimiser state."
+        )
+    if any(r.peak_process_bytes for r in measured) and PROCESS_MEMORY in shown_quantities(measured):
+        sentences.append(
+            "Process memory is the high-water mark of resident memory during a step, less what "
+            "stays resident once the model is released."
         )
     if any(r.memory_method == "separate_passes" for r in measured):
         sentences.append("On the CPU it was recorded in passes apart from the timed ones.")

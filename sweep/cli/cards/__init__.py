@@ -1,1 +1,1 @@
-"""The commands and tables that are about a card which may not be at hand."""
+"""The commands that are about a card which may not be at hand."""

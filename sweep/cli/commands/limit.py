@@ -39,7 +39,7 @@ def main(arguments: list[str]) -> int:
     streams = search.grid.shared.task.name == "stream" and own["over"] == "batch_size"
     most_s = _seconds(own["max_time"]) if own["max_time"] else None
     if most_s and options.predict_only:
-        raise SweepError("A prediction has no time. Leave out max_time, or --predict-only.")
+        raise SweepError("max_time is searched by real runs. Leave it out, or --predict-only.")
     if only_shown(search.grid, options):
         return 0
     with Terminal(search.grid, is_whole=False) as terminal:

@@ -3,21 +3,24 @@
 from pathlib import Path
 
 from sweep.cli.arguments import Parser
+from sweep.cli.sources import HELP, is_in_mlflow, read_source, split_sources
 from sweep.errors import SweepError
 
-_EPILOG = """\
+_EPILOG = f"""\
 examples:
   sweep report outputs/SWEEP
   sweep report outputs/MEASURED outputs/PREDICTED --baseline model=brq --output paper
   sweep report outputs/SWEEP --label brq=Self-attention --log xy --width 8cm
   sweep report outputs/SWEEP --columns time,ratios --lengths 20,80
+  sweep report runs:experiment=asr,tag.gpu=a100 tracking.uri=URI
   sweep report memory_results        memory_test.csv and memory_runs.csv from older scripts
-"""
+
+{HELP}"""
 
 
 def main(arguments: list[str]) -> int:
     parser = Parser("sweep report", "Write a page, vector figures and tables for a paper.", _EPILOG)
-    parser.add_argument("paths", nargs="+", metavar="PATH", help="folders, results or CSV files")
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="folders, files or runs")
     parser.add_argument("--output", "-o", default="report", metavar="DIR", help="default: report")
     parser.add_argument(
         "--baseline", action="append", metavar="key=value", help="default: the first curve"
@@ -55,7 +58,15 @@ def main(arguments: list[str]) -> int:
         panels=options.panels,
         extrapolate=options.extrapolate,
     )
-    sources = [Path(path).expanduser() for path in options.paths]
+    given, overrides = split_sources(options.paths)
+    if overrides and not any(map(is_in_mlflow, given)):
+        given = options.paths  # They name no store, so they are mistyped paths.
+    sources = [
+        read_source(each, overrides, options.config_dir)
+        if is_in_mlflow(each)
+        else Path(each).expanduser()
+        for each in given
+    ]
     report = gather(sources, options.extrapolate, options.order or [], options.label or [])
     folder = Path(options.output).expanduser()
     try:

@@ -204,6 +204,16 @@ class KerasFile(Model):
     path: Text
 
 
+class OnnxFile(Model):
+    arguments_key = "path"
+    named_by = "path"
+    traceable = False
+    says: ClassVar[dict[str, str | None]] = {"path": "the ONNX file {}"}
+
+    loader: Literal["onnx"]
+    path: Text
+
+
 LayerName = Literal[
     "linear", "conv", "conv1d", "conv2d", "conv3d", "layernorm", "instancenorm", "groupnorm",
     "embedding", "mha", "rnn", "gru", "lstm", "dpmha", "dprnn", "dpgru", "dplstm",
@@ -237,6 +247,7 @@ ModelConfig = (
     | EnformerModel
     | LayerModel
     | KerasFile
+    | OnnxFile
 )
 LOADERS: dict[str, type[Model]] = {
     get_args(kind.model_fields["loader"].annotation)[0]: kind for kind in get_args(ModelConfig)

@@ -23,6 +23,7 @@ from sweep.config.schema.card import Card
 from sweep.config.schema.data import DataConfig
 from sweep.config.schema.model import ModelConfig
 from sweep.config.schema.task import AnyTask, Forward
+from sweep.errors import SweepError
 
 
 class Hardware(Section):
@@ -149,3 +150,10 @@ class Point(Control, Settings):
     """Also split the step by module, in passes of its own."""
     batch_seconds: Positive | None = None
     """The audio in a batch, from which `batch_size` follows."""
+
+    def check_batch_seconds(self, unit: str) -> None:
+        """`unit` is the data's, which for `data=auto` is known once the model is built."""
+        if self.batch_seconds and unit != "seconds":
+            raise SweepError(
+                f"batch_seconds is for audio, and this data is in {unit}. Use batch_size."
+            )

@@ -130,9 +130,8 @@ class JobRun:
     def _settle(self, home: PointFolder, place: Place, point: Point, number: int) -> Result:
         """The point's result after round `number`, measured only if it is not on disk."""
         oom = self._first_oom.get(home.path.parent)
-        too_large = bool(
-            oom and point.skip_after_oom and place.x in _GROWING and place.x_value > oom.x_value
-        )
+        grows = place.x in (("batch_seconds",) if point.batch_seconds else _GROWING)
+        too_large = bool(oom and point.skip_after_oom and grows and place.x_value > oom.x_value)
         result = home.result()
         if result and _stands(result, number, too_large):
             assert result.curve

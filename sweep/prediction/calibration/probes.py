@@ -41,7 +41,8 @@ def attention(x: Tensor, weight: Weights) -> Tensor:
 
 
 def fused_attention(x: Tensor, weight: Weights) -> Tensor:
-    return F.scaled_dot_product_attention(*_heads(x, weight)).transpose(1, 2).flatten(2)
+    q, k, v = _heads(x, weight)
+    return F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
 
 
 def convolutions(x: Tensor, weight: Weights) -> Tensor:

@@ -9,11 +9,11 @@ from torch import Tensor
 from sweep.runner.tensors import tensors_in
 from sweep.runner.workload import Mark, Outcome, Phase
 from sweep.workloads.batch import Batch
-from sweep.workloads.parallel.ddp import DataParallel, TracedDataParallel
-from sweep.workloads.parallel.fsdp import Sharded
-from sweep.workloads.parallel.traced_fsdp import TracedSharded
 from sweep.workloads.tasks.forward import ForwardTask
 from sweep.workloads.tasks.optimizers import optimizer_for, scaler_for, trainable
+from sweep.workloads.tasks.parallel.ddp import DataParallel, TracedDataParallel
+from sweep.workloads.tasks.parallel.fsdp import Sharded
+from sweep.workloads.tasks.parallel.traced_fsdp import TracedSharded
 from sweep.workloads.tasks.private import Private
 from sweep.workloads.tasks.setup import Setup
 from sweep.workloads.tasks.wrap import Wrap

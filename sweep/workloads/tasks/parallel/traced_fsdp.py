@@ -16,7 +16,7 @@ from sweep.runner.internals.dispatch import before_backward, leave_uncounted
 from sweep.runner.tensors import tensors_in
 from sweep.runner.workload import Mark
 from sweep.workloads.batch import Batch
-from sweep.workloads.parallel.fsdp import left_whole, units_of
+from sweep.workloads.tasks.parallel.fsdp import left_whole, units_of
 from sweep.workloads.tasks.setup import Setup
 from sweep.workloads.tasks.wrap import Wrap
 

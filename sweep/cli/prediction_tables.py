@@ -1,4 +1,4 @@
-"""The table of a predicted sweep."""
+"""The tables of a predicted sweep."""
 
 from rich.table import Table
 
