@@ -12,7 +12,8 @@ class GraphNet(nn.Module):
 
     def forward(self, graph: dict[str, Tensor]) -> Tensor:
         nodes, (source, target) = graph["nodes"], graph["edges"]
-        return self.classify(nodes.index_add(0, target, self.message(nodes[source]).relu()))
+        messages = self.message(nodes[source]).relu().to(nodes.dtype)  # autocast may narrow them
+        return self.classify(nodes.index_add(0, target, messages))
 
 
 def make(batch_size: int, seq_len: int, generator: torch.Generator) -> dict[str, Tensor]:

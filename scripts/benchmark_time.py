@@ -17,15 +17,16 @@ from scipy.optimize import least_squares
 from truth.rows import Row, read_rows
 from truth.traces import Traces
 
-from sweep.prediction.timing.costs import ASSUMED, Costs
+from sweep.prediction.timing.costs import ASSUMED, PRODUCTS, Costs
 from sweep.prediction.timing.schedule import Timing
 
 TARGETS = {"steps": 0.09, "images": 0.20, "llama": 0.15, "study": 0.25}
 IN_RANGE = 0.8
 # A constant that is off its assumed value by a factor of e costs as much as a row that is 15% off.
 PULL = 0.15
-# No card is to be given more than its peak. `bytes` are shares of what a sum of tensors sustains.
-MOST = {"bandwidth": 0.92, "held_half": 1.0, "bytes": 1.08}
+# No kind of operator is to be much quicker than a large product, or than a sum of large tensors.
+MOST = {"bandwidth": 0.92, "held_half": 1.0} | {f"{kind}.work": 1.1 for kind in PRODUCTS}
+MOST |= {name: 1.08 for name in ASSUMED if name.endswith(".bytes")}
 
 
 def predicted(row: Row, traces: Traces, shares: dict[str, float]) -> tuple[float, float, float]:
@@ -46,10 +47,7 @@ def fitted(rows: list[Row], traces: Traces) -> dict[str, float]:
         ratios = [predicted(row, traces, shares(logs))[0] / row.seconds for row in rows]
         return numpy.concatenate([numpy.log(ratios), PULL * logs])
 
-    most = [
-        numpy.log(MOST.get(name.rpartition(".")[2], numpy.inf) / value)
-        for name, value in ASSUMED.items()
-    ]
+    most = [numpy.log(MOST.get(name, numpy.inf) / value) for name, value in ASSUMED.items()]
     start = numpy.zeros(len(ASSUMED))
     return shares(least_squares(residuals, start, bounds=(-numpy.inf, most), ftol=1e-2).x)
 

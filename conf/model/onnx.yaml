@@ -2,7 +2,6 @@
 # An ONNX file, on ONNX Runtime or OpenVINO: model.path=net.onnx
 defaults:
   - /data@_global_.data: auto
-  - override /task: inference
   - _self_
 
 model:

@@ -238,6 +238,9 @@ def _point(
         typed.setdefault("model.label", composition.model_choice)
         composition = composer.compose(typed)
     values = composition.values
+    if values["model"].get("loader") == "onnx" and "task" not in typed:
+        # Hydra lets no model choose the task, and a file has no train mode.
+        values["task"] = {"name": "inference"}
     for key, value in typed.items():
         if key not in GROUPS:
             _assign(values, key, value, delete=key in deleted)

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 
-from sweep.config.cards import known_card
+from sweep.config.schema.card import known_card
 from sweep.results.result import Result
 from sweep.workloads.tasks.setup import Setup
 

@@ -155,7 +155,7 @@ def test_a_comma_list_needs_multirun():
 def test_every_key_is_documented():
     from sweep.config.schema import base, data, model, point, task
 
-    page = (REPO / "docs/configuration.md").read_text()
+    page = "".join((REPO / f"docs/{name}.md").read_text() for name in ("configuration", "cards"))
     names = [name for module in (data, model, point, task) for name in vars(module).values()]
     sections = [kind for kind in names if type(kind) is type(base.Section)]
     keys = {f.alias or name for kind in sections for name, f in kind.model_fields.items()}

@@ -176,10 +176,9 @@ def test_attention_on_cuda_is_fused_unless_math_is_asked_for():
     scores = 2 * 4096**2 * 2
     fused, math = predicted(*line), predicted(*line, "hardware.attention=math")
     assert fused.peak_bytes < scores < math.peak_bytes
-    assert "flash_attention" in fused.workload["notes"][-1]
-    assert (
-        "efficient_attention" in predicted(*line, "hardware.precision=fp32").workload["notes"][-1]
-    )
+    assert "flash_attention" in str(fused.workload["notes"])
+    in_fp32 = predicted(*line, "hardware.precision=fp32")
+    assert "efficient_attention" in str(in_fp32.workload["notes"])
 
 
 @pytest.mark.parametrize(

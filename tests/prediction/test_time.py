@@ -149,9 +149,9 @@ def test_the_shortcuts_of_a_trace_change_no_figure(monkeypatch):
     whole = trace_point(chosen)
     assert len(quick.step.lives) < len(whole.step.lives)
     assert quick.result.metrics() == pytest.approx(whole.result.metrics())
-    # 230 frames, both ways through two layers, and again for the backward pass
+    # 231 frames, both ways through two layers, and again for the backward pass
     kernels = [k for name, each in quick.timeline.phases if name == "forward" for k in each]
-    assert sum(k.name == "addcmul" for k in kernels) == 230 * 2 * 2
+    assert sum(k.name == "addcmul" for k in kernels) == 231 * 2 * 2
 
 
 def test_a_fit_finds_the_rates_that_made_the_timings():

@@ -210,7 +210,7 @@ def test_a_slower_first_token_fails_the_gate_though_the_whole_hides_it():
 def test_the_figures_reach_every_view():
     line = hub("GPT2LMHeadModel", "task.new_tokens=4,8,16,32", "rounds=2", "explain=true")
     done = cli(*QUICK, *line, "-m")
-    assert "first token (ms)" in done.stdout and "per_token " in done.stdout, done.stderr
+    assert "tokens/s" in done.stdout and "per_token " in done.stdout, done.stderr
     results = sweep.load("outputs")
     assert [r.new_tokens for r in next(iter(results.curves().values()))] == [4, 8, 16, 32]
     assert all(r.flops and r.time_to_first_token_rounds_s.n == 2 for r in results)

@@ -2,8 +2,10 @@
 
 from typing import Annotated
 
+import yaml
 from pydantic import Field
 
+from sweep.config.paths import CONF_DIR
 from sweep.config.schema.base import Count, Positive, Section, Text
 
 _Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -35,10 +37,18 @@ class Card(Section):
     """What the host takes to start one operator."""
     threads: Count | None = None
     """Those with which a CPU was calibrated."""
-    costs: list[CostRow] | None = None
+    costs: tuple[CostRow, ...] | None = None
     """From `sweep calibrate`. They take the place of what follows from the peaks."""
 
     def peak_tflops(self, dtype: str, tf32: bool = False) -> float | None:
         if dtype == "fp32":
             return (tf32 and self.tf32_tflops) or self.fp32_tflops
         return self.half_tflops if dtype in ("fp16", "bf16") else None
+
+
+def known_card(name: str) -> Card | None:
+    """That of one of our own presets, by the name that the driver gives it."""
+    for file in sorted((CONF_DIR / "hardware").glob("*.yaml")):
+        if f"name: {name}\n" in (text := file.read_text()):
+            return Card.model_validate(yaml.safe_load(text)["card"])
+    return None

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from sweep.config.cards import known_card
+from sweep.config.schema.card import known_card
 from sweep.config.schema.point import Hardware
 from sweep.errors import SweepError
 from sweep.prediction.calibration.fitting import fit_rates

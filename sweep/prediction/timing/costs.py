@@ -108,6 +108,7 @@ class Costs:
         work, moved = (self._shares.get(f"{kind}.{part}", _USUAL[part]) for part in _USUAL)
         if kind in PRODUCTS:
             tera = self._product_tflops(kernel.dtype)
+            work = min(work, (card.peak_tflops(kernel.dtype, self._hardware.tf32) or 0) / tera)
             if kernel.tiles:  # With very few, the library splits the sums too.
                 tera /= 1 + min(3, self._shares["idle"] * card.multiprocessors / kernel.tiles)
         else:
