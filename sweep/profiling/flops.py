@@ -72,8 +72,10 @@ class FlopCounter(OperatorMode):
         if operator.is_view or library == "profiler" or name.removesuffix("_") in _NO_ARITHMETIC:
             return 0
         if (flops := flops_of(operator, args, kwargs, out)) is not None:
-            is_quantized = library == "quantized" and "fp16" not in name
-            self._add(flops, "int8" if is_quantized else type_name(next(tensors_in(args)).dtype))
+            dtype = next(tensors_in(args)).dtype
+            # For a CPU's VNNI instructions, int8 activations are shifted to be unsigned.
+            is_int8 = dtype == torch.uint8 or (library == "quantized" and "fp16" not in name)
+            self._add(flops, "int8" if is_int8 else type_name(dtype))
         elif library not in _KNOWN_LIBRARIES or (_PRODUCT.search(name) and "upsample" not in name):
             self.missing[f"{library}.{name}"] = None
         else:

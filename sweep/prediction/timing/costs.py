@@ -47,7 +47,35 @@ ASSUMED = {
     "scatter.work": 0.3,
     "random.work": 2.0,
 }
-FITTED = dict(ASSUMED)
+FITTED = {
+    "launch_us": 12.7,
+    "graph": 1.18,
+    "idle": 0.31,
+    "bandwidth": 0.92,
+    "held_half": 0.994,
+    "cache": 3.34,
+    "product.work": 1.08,
+    "product.bytes": 1.08,
+    "batched.work": 1.1,
+    "batched.bytes": 0.955,
+    "unaligned.work": 0.359,
+    "unaligned.bytes": 0.948,
+    "convolution.work": 0.654,
+    "convolution.bytes": 1.04,
+    "attention.work": 0.992,
+    "depthwise.work": 105.0,
+    "strided.work": 0.48,
+    "transpose.work": 0.604,
+    "softmax.bytes": 1.07,
+    "norm.bytes": 1.08,
+    "batch_norm.bytes": 1.07,
+    "pool.work": 0.6,
+    "reduce.bytes": 0.996,
+    "copy.work": 0.971,
+    "gather.work": 0.489,
+    "scatter.work": 0.278,
+    "random.work": 2.0,
+}
 _USUAL = {"work": 4.0, "bytes": 1.0}
 # Of the cards with public timings, the median share of the peak FLOP/s that is sustained.
 _SUSTAINED = 0.76
