@@ -42,7 +42,7 @@ def test_the_terminal_has_progress_one_table_and_no_noise(job):
     assert stages.endswith("Timed: CNN, wrapper, linear.")
     assert [line[:5] for line in progress] == [f"[{n}/6]" for n in range(1, 7)]
     assert job.done.stdout.count("status") == 1
-    assert f"{job.results[0].environment['precision']} (auto: " in job.done.stdout
+    assert f"{job.results[0].precision} (auto: " in job.done.stdout
     table = job.done.stdout.split("\n\n")[1].splitlines()
     assert max(map(len, table)) <= 80
     assert [line.strip() for line in table if line.startswith("brq_tiny")] == CURVES
