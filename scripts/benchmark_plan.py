@@ -10,7 +10,9 @@ import random
 import subprocess
 import sys
 import tempfile
+from contextlib import redirect_stderr
 from functools import cache
+from io import StringIO
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -32,7 +34,8 @@ BATCHES = 200
 def fits(length: float, size: int) -> bool:
     words = [*LINE, "task=train", "include_prepare=true", "warmup=1", "repeats=1"]
     words += [f"seq_len={length}", f"batch_size={size}"]
-    result = PointRun(build_grid(words, multirun=False).shared).run()
+    with redirect_stderr(StringIO()):  # the traceback of each step that does not fit
+        result = PointRun(build_grid(words, multirun=False).shared).run()
     if result.status not in ("ok", "oom"):
         sys.exit(result.reason)
     return result.status == "ok"
