@@ -49,6 +49,8 @@ def convolutions(x: Tensor, weight: Weights) -> Tensor:
     width = x.shape[-1]
     y = F.glu(F.conv1d(x.transpose(1, 2), weight(2 * width, width, 1), weight(2 * width)), 1)
     y = F.conv1d(y, weight(width, 1, 15), weight(width), padding=7, groups=width)
+    y = F.conv1d(y, weight(width, 1, 5), padding=2, groups=width)
+    y = F.conv1d(F.pad(y, (15, 15), "reflect"), weight(width, 1, 31), groups=width)
     y = F.batch_norm(y, None, None, weight(width), weight(width), training=True)
     y = F.conv1d(y, weight(width, width, 3), stride=1 + len(x) % 2, padding=1)
     return F.layer_norm(y.transpose(1, 2), [width]).contiguous()
@@ -56,7 +58,8 @@ def convolutions(x: Tensor, weight: Weights) -> Tensor:
 
 def images(x: Tensor, weight: Weights) -> Tensor:
     y = F.conv2d(x[:, None], weight(16, 1, 3, 3), stride=(2, 4))
-    y = F.conv2d(F.group_norm(y, 4), weight(32, 16, 3, 3), weight(32), stride=2, padding=1)
+    y = F.pad(F.group_norm(y, 4), (1, 1, 1, 1), "reflect")
+    y = F.conv2d(y, weight(32, 16, 3, 3), weight(32), stride=2)
     return F.avg_pool2d(F.max_pool2d(y, 2, ceil_mode=True), 2, ceil_mode=True)
 
 

@@ -81,10 +81,13 @@ class _Run:
             with _Stopwatch(self._conditions) as watch:
                 action()
             passes.append(watch.timed)
-        return [
+        timed = [
             (same[0][0], statistics.median(seconds for _, seconds in same))
             for same in zip(*passes, strict=True)
         ]
+        # A view does nothing, so its time is that of being called, which a step's launches count.
+        call = min((seconds for kernel, seconds in timed if kernel.kind == "idle"), default=0)
+        return [(kernel, max(seconds - call, seconds / 4)) for kernel, seconds in timed]
 
 
 def time_operators(conditions: Conditions, seconds: float) -> Iterator[Timed]:
@@ -96,20 +99,27 @@ def time_operators(conditions: Conditions, seconds: float) -> Iterator[Timed]:
         if turn >= len(PROBES) and time.monotonic() > deadline:
             return
         elements = sizes[probe] / (2 ** (8 * draw.random() ** 3) if turn >= len(PROBES) else 1)
-        width = draw.choice([w for w in (128, 256, 512, 768, 1024) if w <= max(128, elements / 64)])
-        length = max(16, min(int(elements / width), draw.randint(200, 1600)))
-        shape = max(1, round(elements / width / length)), length, width
         try:
-            run = _Run(probe, shape, conditions)
-            timed = run.timed(run.step)
+            timed = _timed(probe, elements, draw, conditions)
         except RuntimeError as error:
             if not is_out_of_memory(error):
                 raise
             sizes[probe] /= 4
             continue
         yield from timed
+        # Or nothing would tell what a call costs from what its elements do.
+        yield from _timed(probe, 2 ** draw.uniform(10, 15), draw, conditions)
         room = _LONGEST_PASS_S / sum(each for _, each in timed)
         sizes[probe] = min(most, 4 * sizes[probe], elements * room)
+
+
+def _timed(
+    probe: Probe, elements: float, draw: random.Random, conditions: Conditions
+) -> list[Timed]:
+    width = draw.choice([w for w in (128, 256, 512, 768, 1024) if w <= max(128, elements / 64)])
+    length = max(16, min(int(elements / width), draw.randint(200, 1600)))
+    run = _Run(probe, (max(1, round(elements / width / length)), length, width), conditions)
+    return run.timed(run.step)
 
 
 def time_launches(conditions: Conditions) -> tuple[list[Kernel], float]:

@@ -38,6 +38,8 @@ _VIEW = 0.2
 _HOST = {"product": 2, "batched": 2, "unaligned": 2, "convolution": 3, "attention": 3}
 _EACH_TENSOR = 0.1
 _TILE = 128 * 128
+# With more, oneDNN may have no kernel for a depthwise convolution, and takes ten times as long.
+_WIDEST_PADDING = 4
 
 
 class Kernel(NamedTuple):
@@ -91,6 +93,8 @@ def kernel_of(
         work = sum(each.numel() for each in operands(args[:1]))
     elif kind == "other":  # as sorting and Fourier transforms grow
         work *= math.log2(max(2, max(widest.shape, default=1)))
+    if kind == "depthwise" and max(args[5 if "backward" in name else 4]) > _WIDEST_PADDING:
+        name += "_padded"
     new = [] if operator._schema.is_mutable else made
     return Kernel(
         kind,
