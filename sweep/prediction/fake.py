@@ -90,6 +90,7 @@ def _as_array(tensor: Tensor, **options: Any) -> Any:
     return numpy.array(tensor.tolist(), dtype=str(tensor.dtype).removeprefix("torch."))
 
 
+@torch.no_grad()
 def _convert(top: nn.Module, change: Callable[[Tensor], Tensor], recurse: bool = True) -> nn.Module:
     """For `Module.to` and its kin, which swap tensors in place. Fake ones do not allow that."""
     changed: dict[Tensor, Tensor] = {}
@@ -98,12 +99,19 @@ def _convert(top: nn.Module, change: Callable[[Tensor], Tensor], recurse: bool =
         for tensors in registered:
             for name, old in tensors.items():
                 if old is not None and old not in changed:
-                    with torch.no_grad():
-                        new = change(old)
+                    new = change(old)
                     wrap = new is not old and isinstance(old, nn.Parameter)
-                    changed[old] = nn.Parameter(new, old.requires_grad) if wrap else new
+                    changed[old] = _as_parameter(new, old.requires_grad) if wrap else new
                 tensors[name] = changed.get(old)
     return top
+
+
+def _as_parameter(new: Tensor, requires_grad: bool) -> Tensor:
+    """As `nn.Parameter` does with a fake tensor, but with no second one made."""
+    if type(new) is not fake_tensor.FakeTensor:
+        return nn.Parameter(new, requires_grad)
+    vars(new)["_is_param"] = True
+    return new.requires_grad_(requires_grad)
 
 
 class _KnownValues(OperatorMode):

@@ -77,7 +77,9 @@ class Watch(StorageWatch):
         return output
 
     def prepare(self, workload: Workload) -> Any:
-        return workload.prepare()
+        batch = workload.prepare()
+        self.adopt(workload.held(batch))
+        return batch
 
     def end_phase(self, phase: Phase, parts: dict[int, str], since: int) -> None:
         """`since` is the tick at which it began."""
@@ -185,8 +187,11 @@ def follow(workload: Workload, watch: Watch, include_prepare: bool) -> list[str]
 
     if workload.first_step_differs:
         workload.step(workload.prepare(), lambda phase: None)
-    batch = None if include_prepare else watch.prepare(workload)
-    watch.adopt(workload.held(batch))
+    batch = None
+    if include_prepare:
+        watch.adopt(workload.held(None))
+    else:
+        batch = watch.prepare(workload)
     with watch:
         batch = batch or workload.prepare()
         end(BEFORE_THE_STEP)

@@ -197,4 +197,5 @@ def test_achieved_flops_and_their_share_of_the_device_that_really_ran():
 
 def test_a_built_in_models_flops_are_counted_as_a_trace_counts_them():
     line = ["model=brq_tiny", "seq_len=1", "task=backward"]
-    assert measured(*line).flops == predict(point(*line)).flops > 0
+    traced = predict(point(*line)).flops
+    assert measured(*line, "warmup=1").flops == measured(*line, "warmup=0").flops == traced > 0
