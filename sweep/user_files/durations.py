@@ -1,6 +1,7 @@
 """The durations in a manifest of SpeechBrain's, NeMo's or Lhotse's. No audio is opened."""
 
 import contextlib
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ from sweep.user_files.text import open_text
 
 _KEYS = ("duration", "length")
 _LONGEST_S = 3600
+# Among fewer, a clip may well be as long as the others together.
+_FEWEST_TO_TOTAL = 5
 # A spreadsheet may write 3,25. It may also write 1,250 for over a thousand, which is no clip's.
 _DECIMAL_COMMA = re.compile(r"\d+,\d+")
 
@@ -44,6 +47,12 @@ def read_durations(source: Path) -> Durations:
         seconds.append(found)
     if not seconds:
         raise SweepError(f"There are no clips in {source}. Check data.path.")
+    *others, last = seconds
+    if len(others) >= _FEWEST_TO_TOTAL and math.isclose(last, sum(others), rel_tol=1e-3):
+        raise SweepError(
+            f"{source}, {place}: {key} is the sum of all the others, so this looks like a total "
+            "and no clip. Remove it. If it is a clip, move it up."
+        )
     return Durations(seconds, key)
 
 

@@ -102,6 +102,7 @@ def test_durations_as_people_save_them(name, text, key):
         ("ID,duration\na,160000\n", "", "not samples"),
         ("ID,duration\na,nan\n", "", "line 2: duration is 'nan'"),
         ("ID,duration\n", "", "no clips"),
+        ("ID,duration\n" + "a,1.1\n" * 6 + "Total,6.6\n", "", "line 8: duration is the sum"),
         ("ID,duration\na,1\n", "buckets=0", "Give 1 to 50"),
         ("ID,duration\na,1\n", "batch_size=3", "Leave out batch_size"),
         ("ID,duration\na,1\n", "model=enformer_tiny", "takes bases"),
