@@ -1,7 +1,5 @@
 """Passes that check that what ran is what was asked for. They follow the timed ones."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -9,11 +7,10 @@ from torch import Tensor
 
 from sweep.measuring.achieved import with_achieved
 from sweep.profiling.flops import FlopCounter
-from sweep.replacing import replaced
 from sweep.results.result import Result
 from sweep.runner.internals.profiler import tracing
 from sweep.runner.repetition import REMEMBERS
-from sweep.runner.workload import Mark, Workload
+from sweep.runner.workload import Workload
 from sweep.workloads.batch import Batch
 from sweep.workloads.scoping import with_precision
 from sweep.workloads.tasks.setup import Setup
@@ -29,45 +26,17 @@ def check_precision(setup: Setup, workload: Workload, result: Result) -> Result:
     return with_precision(result, setup.conditions.precision, counter.by_type)
 
 
-class CheckOperators:
-    """Checks the precision, and counts the FLOPs if every step has as many.
-
-    A built-in model's are counted in the first warmup pass, which spares a pass of their own.
-    """
-
-    def __init__(self) -> None:
-        self._first: FlopCounter | None = None
-
-    @contextmanager
-    def around_warmup(self, setup: Setup, workload: Workload) -> Iterator[None]:
-        def first_step(batch: Batch, mark: Mark) -> object:
-            stack.close()  # Later steps are the workload's own again.
-            self._first = counter = FlopCounter()
-            with counter:
-                return workload.step(batch, mark)
-
-        with ExitStack() as stack:
-            if setup.model.is_built_in and setup.settings.warmup and _is_counted(setup, workload):
-                stack.enter_context(replaced(workload, "step", first_step))
-            yield
-
-    def __call__(self, setup: Setup, workload: Workload, result: Result) -> Result:
-        if not _is_counted(setup, workload):
-            return check_precision(setup, workload, result)
-        if not (counter := self._first or _watched(setup, workload)):
-            return result
-        if counter.by_type.total() and not counter.missing:
-            result = with_achieved(setup, result, counter.by_type)
-        if setup.model.is_built_in:
-            return result
-        return with_precision(result, setup.conditions.precision, counter.by_type)
-
-
-def _is_counted(setup: Setup, workload: Workload) -> bool:
-    settings = setup.settings
-    drops_layers = setup.config.layerdrop and settings.task.training
-    is_whole = settings.hardware.runtime == "torch" and workload.is_brief_whole
-    return is_whole and not drops_layers and _can_be_watched(setup)
+def check_operators(setup: Setup, workload: Workload, result: Result) -> Result:
+    """Checks the precision, and counts the FLOPs in the same pass if every step has as many."""
+    if not workload.is_brief_whole or (setup.config.layerdrop and setup.settings.task.training):
+        return check_precision(setup, workload, result)
+    if not (counter := _watched(setup, workload)):
+        return result
+    if counter.by_type.total() and not counter.missing:
+        result = with_achieved(setup, result, counter.by_type)
+    if setup.model.is_built_in:
+        return result
+    return with_precision(result, setup.conditions.precision, counter.by_type)
 
 
 def _watched(setup: Setup, workload: Workload) -> FlopCounter | None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import torch
 
 from sweep.config.schema.point import Settings
-from sweep.measuring.checks import CheckOperators, check_attention, check_remembering
+from sweep.measuring.checks import check_attention, check_operators, check_remembering
 from sweep.measuring.energy import Energy
 from sweep.measuring.passes import FurtherPass
 from sweep.measuring.runtimes import process_memory, state_runtime
@@ -82,9 +82,7 @@ def measure_model(
         closing(assemble(setup)) as workload,
         collector_paused(),
     ):
-        check_operators = CheckOperators()
-        with check_operators.around_warmup(setup, workload):
-            readings = take_readings(workload, device, meter, plan, progress)
+        readings = take_readings(workload, device, meter, plan, progress)
         result = summarize(readings, workload, device, meter, plan)
         result = replace(result, scope=scope_of(model, setup.conditions))
         checks: list[FurtherPass] = [check_operators, check_remembering]

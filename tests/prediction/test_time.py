@@ -197,5 +197,17 @@ def test_achieved_flops_and_their_share_of_the_device_that_really_ran():
 
 def test_a_built_in_models_flops_are_counted_as_a_trace_counts_them():
     line = ["model=brq_tiny", "seq_len=1", "task=backward"]
-    traced = predict(point(*line)).flops
-    assert measured(*line, "warmup=1").flops == measured(*line, "warmup=0").flops == traced > 0
+    assert measured(*line).flops == predict(point(*line)).flops > 0
+
+
+def test_no_pass_that_has_a_time_is_slowed_by_the_count_of_flops():
+    watched = []
+
+    def look(module, args):
+        if type(module).__name__ == "ConvolutionFrontEnd":
+            watched.append(torch._C._len_torch_dispatch_stack() > 0)
+
+    with torch.nn.modules.module.register_module_forward_pre_hook(look):
+        result = measured("model=brq_tiny", "seq_len=1", "warmup=1", "repeats=2")
+    assert result.flops and result.first_pass_s
+    assert watched[3:].count(True) == watched.count(True) == 1
