@@ -15,6 +15,7 @@ import sweep
 from sweep import SweepError
 from sweep.analysis.compare.comparison import compare_pairs
 from sweep.analysis.compare.matching import Pairing
+from sweep.machine import host
 from sweep.results.quantities import further_quantities
 from sweep.workloads.runtimes.agreement import difference
 from sweep.workloads.runtimes.base import Demands
@@ -173,13 +174,27 @@ def test_int8_on_onnx_runtime(name):
     assert result.precision == f"{name} weights"
 
 
+@pytest.mark.parametrize(("flags", "most"), [({"avx2"}, 64), ({"avx2", "avx512_vnni"}, 127)])
+def test_weights_have_seven_bits_where_eight_would_overflow(flags, most, monkeypatch):
+    monkeypatch.setattr(host, "cpu_flags", lambda: flags)
+    product()
+    runtime = open_runtime("onnxruntime", Demands(CPU, "fp32", 1, quantize="int8_dynamic"))
+    graph = onnx.load(runtime.quantized(Path("net.onnx"), Path())).graph
+    (weight,) = (onnx.numpy_helper.to_array(w) for w in graph.initializer if len(w.dims) == 2)
+    assert abs(weight.astype(int)).max() == most
+    assert ("7 bits" in runtime.quantized_as) == (most == 64)
+
+
 @pytest.mark.parametrize("half", ["bf16", "fp16"])
 def test_openvino_computes_in_a_half_type_or_fails(half):
     core = open_runtime("openvino", Demands(CPU, half, 1))._core
     has_it = half.upper() in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
     line = [*product(), "hardware.runtime=openvino", f"hardware.precision={half}"]
-    result = measured(*line, status="ok" if has_it else "error")
-    assert result.output_difference > 1e-5 if has_it else f"not in {half}" in result.reason
+    emulates = half == "bf16" and not has_it and "avx512bw" in host.cpu_flags()
+    runs = has_it or emulates
+    result = measured(*line, status="ok" if runs else "error")
+    assert result.output_difference > 1e-5 if runs else f"not in {half}" in result.reason
+    assert any("is emulated" in each for each in result.warnings) == emulates
 
 
 def test_threads_are_those_that_were_asked_for():

@@ -39,6 +39,8 @@ class BaseRuntime(ABC):
     """Whether it chooses the types itself. If not, they are those of the exported model."""
     code_files: tuple[str, ...] = ()
     """Parts of the paths of the libraries that it compiles the model into."""
+    quantized_as = ""
+    """What a reader should know of how `quantized` went, beyond what was asked for."""
 
     def __init__(self, demands: Demands) -> None:
         self.demands = demands

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from sweep.errors import SweepError, UnsupportedError
+from sweep.machine import host
 from sweep.workloads.runtimes.base import BaseRuntime, Demands, NotAsAskedError
 from sweep.workloads.runtimes.exporting import import_exporter
 from sweep.workloads.sources.packages import require
@@ -17,6 +18,7 @@ ort.disable_telemetry_events()  # for Windows, which does not read ORT_DISABLE_T
 
 _PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 _IN_INT8 = {"MatMulNBits", "MatMulInteger", "DynamicQuantizeLSTM"}
+_VNNI = {"avx512_vnni", "avx_vnni"}
 
 
 class Runtime(BaseRuntime):
@@ -60,12 +62,17 @@ class Runtime(BaseRuntime):
         file, model = folder / "quantized.onnx", onnx.load(exported)
         del model.graph.value_info[:]  # The quantiser transposes weights, and leaves these stale.
         if self.demands.quantize == "int8_dynamic":
-            kinds = ["MatMul", "LSTM"]
+            # Without VNNI, x86 adds pairs of products in 16 bits, which whole bytes overflow.
+            flags = host.cpu_flags()
+            overflows = self._kind == "cpu" and "avx2" in flags and not flags & _VNNI
+            if overflows:
+                self.quantized_as = "with weights of 7 bits, since this CPU has no VNNI"
             quantize_dynamic(
                 model,
                 file,
-                op_types_to_quantize=kinds,
+                op_types_to_quantize=["MatMul", "LSTM"],
                 per_channel=True,
+                reduce_range=overflows,
                 use_external_data_format=True,
             )
         else:

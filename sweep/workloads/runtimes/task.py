@@ -116,6 +116,7 @@ class ExportedTask(Workload):
             scope = replace(scope, precision=f"{demands.precision}, set in {runtime.title}")
         if demands.quantize and runtime.reads_onnx:
             weights = f"{scope.weights}, then {demands.quantize} in matrix products"
+            weights += f" ({runtime.quantized_as})" if runtime.quantized_as else ""
             scope = replace(scope, weights=weights, precision=f"{demands.quantize} weights")
         return replace(
             result,
