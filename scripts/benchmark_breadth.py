@@ -22,6 +22,7 @@ from sweep.results.result import Result
 
 WITHIN, SHARE_WITHIN, UNWARNED = 0.02, 0.90, 0.05
 FLOPS_WITHIN = 0.001
+FEW = 6  # for which a second process's imports would cost more than it saves
 SETTINGS = ["hardware=cpu", "hardware.precision=fp32", "hardware.threads=1", "explain=true"]
 SETTINGS += ["task=inference,train", "warmup=1", "repeats=1", "steps_per_sample=1", "timeout=5min"]
 
@@ -74,8 +75,11 @@ def run(names: list[str]) -> Counter[str]:
 
 
 def main(names: list[str]) -> int:
-    with ProcessPoolExecutor(2, get_context("spawn")) as pool:
-        tally = sum(pool.map(run, filter(None, [names[::2], names[1::2]])), Counter())
+    if len(names) <= FEW:
+        tally = run(names)
+    else:
+        with ProcessPoolExecutor(2, get_context("spawn")) as pool:
+            tally = sum(pool.map(run, [names[::2], names[1::2]]), Counter())
     print(f"{len(names)} models: {dict(tally)}")
     faults = set(tally) - {"points", "within", "beyond", "refused"}
     return int(bool(faults) or tally["within"] < SHARE_WITHIN * tally["points"])

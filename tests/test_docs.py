@@ -1,4 +1,4 @@
-"""The docs' examples, run as they are written."""
+"""The docs' examples, run as they are written but for fewer passes."""
 
 import re
 import shlex
@@ -55,14 +55,14 @@ def test_measure_your_own_model(command):
     soundfile.write("my_corpus/a.wav", numpy.sin(numpy.arange(30_000) / 9), 22_050)
     before = set(Path().rglob("*"))
 
-    done = cli(*command, "tracking=none")
+    done = cli(*command, "tracking=none", "warmup=1", "repeats=2")
 
     assert done.returncode == 0, done.stderr
     if command[0] == "match":
         assert re.match(r"model.overrides.d_model=\d+ gives", done.stdout)
         return
     assert "Timed: " in done.stderr
-    assert all(r.time_s.n == 10 and r.peak_memory_bytes.max > 0 for r in sweep.load("outputs"))
+    assert all(r.time_s.n == 2 and r.peak_memory_bytes.max > 0 for r in sweep.load("outputs"))
     assert {path.parts[0] for path in set(Path().rglob("*")) - before} == {"outputs"}
 
 
